@@ -1,0 +1,116 @@
+//! softplus(x) = max(x, 0) + ln(1 + E)/β with E = e^−|βx|. The logarithm is E times a polynomial in E.
+
+use super::prelude::*;
+use super::sigmoid::{self, Sigmoid};
+use crate::fitted::polynomials::*;
+use crate::math::exp::lowered;
+use crate::math::polynomial;
+
+pub struct Softplus;
+
+impl Definition for Softplus {
+    const NAME: &str = "softplus";
+    const PARAMETERS: &[Parameter] = &[Parameter::new("beta", 1.0).must_be(Constraint::Positive)];
+    const ABOUT: About = About {
+        formula: "ln(1 + e^(βx))/β",
+        range: "(0, ∞)",
+        gradient: "σ(βx): vanishes far below 0; no jump",
+        cost: "an exponential and a logarithm",
+        roles: &[Role::Output, Role::Hidden],
+        usual_choice: "outputs that must be positive, such as variances and step sizes",
+        mends: None,
+    };
+
+    #[inline(always)]
+    fn resolve<V: Visitor>(settings: &Settings, visitor: V) -> V::Output {
+        let [beta, _] = settings.values;
+        if beta == 1.0 {
+            return visitor.visit::<Self>(constants([]));
+        }
+        // 1/β must not overflow, so part of it may wait until the exponential has been applied.
+        let boost = if beta < 1e-30 { 2f64.powi(64) } else { 1.0 };
+        let floor = lowered(lowered(underflow(settings.arithmetic, 0.0), boost), 1.0 / (beta * boost));
+        visitor.visit::<Sharpened>(constants([beta, floor, boost]))
+    }
+
+    fn textbook<R: Real>(x: R, settings: &Settings) -> R {
+        let beta = R::exact(settings.values[0]);
+        (beta.clone() * x).softplus() / beta
+    }
+}
+
+/// ln(1 + e)/e for e in [0, 1].
+#[inline(always)]
+fn log1p_ratio<V: Lanes>(e: V, dtype: Dtype) -> V {
+    let coefficients = match dtype {
+        Dtype::Bf16 => LOG1P_RATIO_BF16,
+        Dtype::F16 => LOG1P_RATIO_F16,
+        Dtype::F32 => LOG1P_RATIO_F32,
+        Dtype::F64 => LOG1P_RATIO_F64,
+    };
+    polynomial(e, coefficients)
+}
+
+impl Formula for Softplus {
+    const METHOD: Method = Method::Core(Reach::EXPONENTIAL);
+
+    #[inline(always)]
+    fn value<V: Lanes>(x: V, _: &Constants<V>) -> V {
+        let Logistic { decay, small, .. } = sigmoid::logistic(x);
+        x.at_least(0.0) + decay.times(log1p_ratio(small, precision::<V>()))
+    }
+
+    #[inline(always)]
+    fn slope<V: Lanes>(x: V, k: &Constants<V>) -> V {
+        Sigmoid::value(x, k)
+    }
+
+    #[inline(always)]
+    fn curvature<V: Lanes>(x: V, k: &Constants<V>) -> V {
+        Sigmoid::slope(x, k)
+    }
+
+    #[inline(always)]
+    fn core_value<V: Vectors, E: Element>(x: V, _: &Constants<V>, _: &Notes) -> V {
+        let decay = Growth::new(x.abs(), -1.0, Grade::Fine.or_half(E::DTYPE)).value();
+        decay.mul_add(log1p_ratio(decay, E::DTYPE), x.at_least(0.0))
+    }
+
+    #[inline(always)]
+    fn core_slope<V: Vectors, E: Element>(x: V, k: &Constants<V>, notes: &Notes) -> V {
+        Sigmoid::core_value::<V, E>(x, k, notes)
+    }
+}
+
+/// Softplus with any β. A large one puts most inputs in the tails, so there is no core form.
+struct Sharpened;
+
+impl Sharpened {
+    #[inline(always)]
+    fn logistic<V: Lanes>(x: V, beta: V, floor: V) -> Logistic<V> {
+        let z = x * beta;
+        Logistic::new(z, Some(x.product_error(beta, z)), floor)
+    }
+}
+
+impl Formula for Sharpened {
+    const METHOD: Method = Method::General;
+
+    #[inline(always)]
+    fn value<V: Lanes>(x: V, &[beta, floor, boost, ..]: &Constants<V>) -> V {
+        let Logistic { decay, small, .. } = Self::logistic(x, beta, floor);
+        let bulge = decay.times_any(log1p_ratio(small, precision::<V>()) / (beta * boost));
+        bulge.mul_add(boost, x.at_least(0.0))
+    }
+
+    #[inline(always)]
+    fn slope<V: Lanes>(x: V, &[beta, ..]: &Constants<V>) -> V {
+        Self::logistic(x, beta, x.splat(underflow(precision::<V>(), 0.0))).times(x.splat(1.0))
+    }
+
+    #[inline(always)]
+    fn curvature<V: Lanes>(x: V, &[beta, floor, ..]: &Constants<V>) -> V {
+        let logistic = Self::logistic(x, beta, floor);
+        logistic.decay.times_any(beta / logistic.square())
+    }
+}

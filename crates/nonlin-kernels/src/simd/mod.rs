@@ -1,0 +1,166 @@
+//! [`Lanes`] on the CPU's vectors.
+//!
+//! `fearless_simd` supplies the arithmetic, and its tokens prove that an instruction set is present. A
+//! [`Unit`] adds what it lacks: table lookups, f16 conversion and stores that bypass the cache.
+
+mod memory;
+#[cfg(all(target_arch = "aarch64", target_endian = "little"))]
+pub(crate) mod neon;
+mod pair;
+pub(crate) mod portable;
+mod vector;
+#[cfg(target_arch = "x86_64")]
+pub(crate) mod x86;
+
+use fearless_simd::{Simd, SimdFloat};
+pub(crate) use memory::{Access, Block, Store};
+pub(crate) use pair::Pair;
+pub(crate) use vector::Vector;
+
+use crate::Lanes;
+
+/// Sixteen numbers that one permute picks from.
+#[repr(C, align(64))]
+pub struct Column(pub [f32; 16]);
+
+/// 512 cubics, each four little-endian f32 from the constant term up.
+#[repr(C, align(64))]
+pub struct Rows(pub [u8; Rows::COUNT * Rows::BYTES]);
+
+impl Rows {
+    const COUNT: usize = 512;
+    const BYTES: usize = 16;
+}
+
+/// The kind of table that is cheap to read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Lookup {
+    /// Neither.
+    None,
+    /// A [`Column`] in a register.
+    Columns,
+    /// [`Rows`] in memory, fetched lane by lane and transposed.
+    Rows,
+}
+
+/// Lanes in the CPU's registers, with what fast paths need beyond arithmetic.
+pub trait Vectors: Lanes {
+    /// A single register of them.
+    type Register: Vectors;
+    /// The number of lanes.
+    const LEN: usize;
+    /// Which lookups may be called.
+    const LOOKUP: Lookup;
+
+    /// The lane-wise largest magnitude among the registers. NaN is the largest of all.
+    fn peak(self) -> Self::Register;
+    /// The lane-wise larger of two magnitudes, in the order of [`peak`](Self::peak).
+    fn higher(self, other: Self) -> Self;
+    /// Whether any of these magnitudes is NaN or above the bound.
+    fn any_above(self, bound: Self) -> bool;
+    /// The first register.
+    fn first(self) -> Self::Register;
+    /// The same number, except that a subnormal one may become zero where that is cheap.
+    fn flush_subnormal(self) -> Self;
+    /// The entry that each lane's lowest four bits name.
+    fn lookup(self, column: &Column) -> Self;
+    /// `other` with `self << shift` added to its bits.
+    fn add_shifted_bits(self, shift: u32, other: Self) -> Self;
+    /// Writes down the rows that the lanes' lowest bits name.
+    fn note_rows(self, notes: &mut Notes, first: usize);
+    /// The noted rows' coefficients. `self` only lends its context.
+    fn fetch_rows(self, rows: &Rows, notes: &Notes, first: usize) -> [Self; 4];
+}
+
+/// Byte offsets into [`Rows`], one for each lane, always in bounds. They pass through memory because
+/// scalar loads are the cheapest way out of a vector.
+#[repr(C, align(64))]
+pub struct Notes([u32; 32]);
+
+impl Notes {
+    pub(crate) const BLANK: Self = Self([0; 32]);
+
+    /// The start of a lane's row, from which [`Rows::BYTES`] bytes can be read.
+    #[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), allow(dead_code))]
+    #[inline(always)]
+    fn row(&self, rows: &Rows, lane: usize) -> *const f32 {
+        // SAFETY: a reference is valid to read. Volatile stops the compiler from extracting the lane
+        // from the register instead, which is slower.
+        let offset = unsafe { std::ptr::read_volatile(&self.0[lane]) };
+        rows.0.as_ptr().wrapping_add(offset as usize).cast()
+    }
+}
+
+/// One instruction set at one floating-point width.
+pub(crate) trait Unit: Copy + 'static {
+    type Simd: Simd;
+    type Float: SimdFloat<Self::Simd>;
+
+    const WIDE: bool;
+    const DOUBLE: bool = Self::WIDE;
+    const LOOKUP: Lookup = Lookup::None;
+    /// Whether `min` and `max` return NaN when their second operand is NaN.
+    const BOUNDS_KEEP_NAN: bool = true;
+
+    /// # Safety
+    /// The CPU must have the instruction set.
+    unsafe fn token() -> Self::Simd;
+
+    fn splat(simd: Self::Simd, constant: f64) -> Self::Float;
+
+    #[inline(always)]
+    fn flush_subnormal(x: Self::Float) -> Self::Float {
+        x
+    }
+
+    fn lookup(_index: Self::Float, _column: &Column) -> Self::Float {
+        unreachable!("this unit has no column lookup")
+    }
+
+    fn fetch_rows(_: Self::Simd, _: &Rows, _: &Notes, _first: usize) -> [Self::Float; 4] {
+        unreachable!("this unit has no row lookup")
+    }
+
+    /// Stores one register, past the cache if the instruction set can.
+    ///
+    /// # Safety
+    /// `to` must be valid to write for a register, and aligned to one.
+    #[inline(always)]
+    unsafe fn stream(to: *mut u8, x: Self::Float) {
+        // SAFETY: the caller vouches for `to`.
+        unsafe { to.cast::<Self::Float>().write_unaligned(x) }
+    }
+}
+
+/// Orders earlier streamed stores before whatever follows.
+#[inline]
+pub(crate) fn finish_streaming() {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 CPU has SSE.
+    unsafe {
+        std::arch::x86_64::_mm_sfence();
+    }
+}
+
+/// Fills in the items of [`Unit`] that only name its types.
+macro_rules! unit_basics {
+    ($simd:ty, $vector:ident, $scalar:ty, $token:expr) => {
+        type Simd = $simd;
+        type Float = fearless_simd::$vector<$simd>;
+
+        const WIDE: bool = size_of::<$scalar>() == 8;
+
+        #[inline(always)]
+        #[allow(unused_unsafe)]
+        unsafe fn token() -> $simd {
+            // SAFETY: the caller vouches for the instruction set.
+            unsafe { $token }
+        }
+
+        #[inline(always)]
+        fn splat(simd: $simd, constant: f64) -> Self::Float {
+            fearless_simd::SimdBase::splat(simd, constant as $scalar)
+        }
+    };
+}
+use unit_basics;

@@ -1,0 +1,66 @@
+//! 64-bit Arm. Each intrinsic here is sound because NEON is part of the architecture.
+
+use std::arch::aarch64::*;
+
+use fearless_simd::{Neon, SimdInto};
+use half::f16;
+
+use super::memory::{self, native_access};
+use super::{Access, Lookup, Notes, Pair, Rows, Store, Unit, Vector, unit_basics};
+
+#[derive(Clone, Copy)]
+pub(crate) struct NeonF32;
+#[derive(Clone, Copy)]
+pub(crate) struct NeonF64;
+
+native_access!(NeonF32: f32, NeonF64: f64);
+
+impl Unit for NeonF32 {
+    unit_basics!(Neon, f32x4, f32, Neon::assume_supported());
+
+    const LOOKUP: Lookup = Lookup::Rows;
+
+    #[inline(always)]
+    fn fetch_rows(simd: Neon, rows: &Rows, notes: &Notes, first: usize) -> [Self::Float; 4] {
+        // SAFETY: each noted row has four readable f32.
+        unsafe {
+            let a = vld1q_f32(notes.row(rows, first));
+            let b = vld1q_f32(notes.row(rows, first + 1));
+            let c = vld1q_f32(notes.row(rows, first + 2));
+            let d = vld1q_f32(notes.row(rows, first + 3));
+            let (even_ab, odd_ab) = (vuzp1q_f32(a, b), vuzp2q_f32(a, b));
+            let (even_cd, odd_cd) = (vuzp1q_f32(c, d), vuzp2q_f32(c, d));
+            [
+                vuzp1q_f32(even_ab, even_cd).simd_into(simd),
+                vuzp1q_f32(odd_ab, odd_cd).simd_into(simd),
+                vuzp2q_f32(even_ab, even_cd).simd_into(simd),
+                vuzp2q_f32(odd_ab, odd_cd).simd_into(simd),
+            ]
+        }
+    }
+}
+
+impl Unit for NeonF64 {
+    unit_basics!(Neon, f64x2, f64, Neon::assume_supported());
+}
+
+impl Access<f16> for NeonF32 {
+    #[inline(always)]
+    unsafe fn load_pair(simd: Neon, from: *const f16) -> Pair<Vector<Self>> {
+        // SAFETY: the caller vouches for eight elements.
+        unsafe {
+            let packed = from.cast::<float16x8_t>().read_unaligned();
+            let [low, _]: [float16x4_t; 2] = std::mem::transmute(packed);
+            Pair(Vector(vcvt_f32_f16(low).simd_into(simd)), Vector(vcvt_high_f32_f16(packed).simd_into(simd)))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store_pair(to: *mut f16, x: Pair<Vector<Self>>, _: Store) {
+        // SAFETY: the caller vouches for eight elements.
+        unsafe {
+            let packed = vcvt_high_f16_f32(vcvt_f16_f32(x.0.0.into()), x.1.0.into());
+            to.cast::<float16x8_t>().write_unaligned(packed);
+        }
+    }
+}

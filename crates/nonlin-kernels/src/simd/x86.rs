@@ -1,0 +1,146 @@
+//! AVX2 and AVX-512. Each intrinsic here is sound because a vector or token of its level is in hand.
+
+use std::arch::x86_64::*;
+
+use fearless_simd::{Avx2, Avx512, ExtractToken, SimdInto};
+use half::f16;
+
+use super::memory::{self, native_access};
+use super::{Access, Column, Lookup, Notes, Pair, Rows, Store, Unit, Vector, unit_basics};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Avx2F32;
+#[derive(Clone, Copy)]
+pub(crate) struct Avx2F64;
+#[derive(Clone, Copy)]
+pub(crate) struct Avx512F32;
+#[derive(Clone, Copy)]
+pub(crate) struct Avx512F64;
+
+native_access!(Avx2F32: f32, Avx2F64: f64, Avx512F32: f32, Avx512F64: f64);
+
+macro_rules! streams_with {
+    ($intrinsic:ident) => {
+        #[inline(always)]
+        unsafe fn stream(to: *mut u8, x: Self::Float) {
+            // SAFETY: the caller vouches for the address and its alignment.
+            unsafe { $intrinsic(to.cast(), x.into()) }
+        }
+    };
+}
+
+impl Unit for Avx2F32 {
+    unit_basics!(Avx2, f32x8, f32, Avx2::assume_supported());
+    streams_with!(_mm256_stream_ps);
+
+    // An eight-way permute takes two cycles on Zen 3, and a fit over eight pieces needs ten of them.
+    const LOOKUP: Lookup = if cfg!(feature = "model-avx512") { Lookup::Columns } else { Lookup::Rows };
+
+    #[cfg(feature = "model-avx512")]
+    #[inline(always)]
+    fn flush_subnormal(x: Self::Float) -> Self::Float {
+        use fearless_simd::prelude::*;
+        x.is_subnormal().select(x * 0.0, x)
+    }
+
+    #[cfg(feature = "model-avx512")]
+    #[inline(always)]
+    fn lookup(index: Self::Float, column: &Column) -> Self::Float {
+        use fearless_simd::prelude::*;
+        Self::Float::from_fn(index.token(), |lane| column.0[index[lane].to_bits() as usize % 16])
+    }
+
+    #[inline(always)]
+    fn fetch_rows(simd: Avx2, rows: &Rows, notes: &Notes, first: usize) -> [Self::Float; 4] {
+        // SAFETY: each noted row has four readable f32.
+        unsafe {
+            let a = _mm256_loadu2_m128(notes.row(rows, first + 4), notes.row(rows, first));
+            let b = _mm256_loadu2_m128(notes.row(rows, first + 5), notes.row(rows, first + 1));
+            let c = _mm256_loadu2_m128(notes.row(rows, first + 6), notes.row(rows, first + 2));
+            let d = _mm256_loadu2_m128(notes.row(rows, first + 7), notes.row(rows, first + 3));
+            let (low_ab, high_ab) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
+            let (low_cd, high_cd) = (_mm256_unpacklo_ps(c, d), _mm256_unpackhi_ps(c, d));
+            [
+                _mm256_shuffle_ps::<0x44>(low_ab, low_cd).simd_into(simd),
+                _mm256_shuffle_ps::<0xee>(low_ab, low_cd).simd_into(simd),
+                _mm256_shuffle_ps::<0x44>(high_ab, high_cd).simd_into(simd),
+                _mm256_shuffle_ps::<0xee>(high_ab, high_cd).simd_into(simd),
+            ]
+        }
+    }
+}
+
+impl Unit for Avx512F32 {
+    unit_basics!(Avx512, f32x16, f32, Avx512::assume_supported());
+    streams_with!(_mm512_stream_ps);
+
+    const LOOKUP: Lookup = Lookup::Columns;
+
+    #[inline(always)]
+    fn flush_subnormal(x: Self::Float) -> Self::Float {
+        const SUBNORMAL: i32 = 0x20;
+        let lanes = x.into();
+        // SAFETY: `x` proves AVX-512.
+        unsafe {
+            let subnormal = _mm512_fpclass_ps_mask::<SUBNORMAL>(lanes);
+            _mm512_mask_and_ps(lanes, subnormal, lanes, _mm512_set1_ps(-0.0)).simd_into(x.token())
+        }
+    }
+
+    #[inline(always)]
+    fn lookup(index: Self::Float, column: &Column) -> Self::Float {
+        // SAFETY: a column is one aligned register.
+        unsafe {
+            let entries = _mm512_load_ps(column.0.as_ptr());
+            _mm512_permutexvar_ps(_mm512_castps_si512(index.into()), entries).simd_into(index.token())
+        }
+    }
+}
+
+impl Unit for Avx2F64 {
+    unit_basics!(Avx2, f64x4, f64, Avx2::assume_supported());
+    streams_with!(_mm256_stream_pd);
+}
+
+impl Unit for Avx512F64 {
+    unit_basics!(Avx512, f64x8, f64, Avx512::assume_supported());
+    streams_with!(_mm512_stream_pd);
+}
+
+macro_rules! f16_access {
+    ($unit:ty, $packed:ty, $widen:ident, $narrow:ident, $stream:ident) => {
+        impl Access<f16> for $unit {
+            #[inline(always)]
+            unsafe fn load_pair(simd: Self::Simd, from: *const f16) -> Pair<Vector<Self>> {
+                // SAFETY: the caller vouches for two half-width registers.
+                unsafe {
+                    let from = from.cast::<$packed>();
+                    Pair(
+                        Vector($widen(from.read_unaligned()).simd_into(simd)),
+                        Vector($widen(from.add(1).read_unaligned()).simd_into(simd)),
+                    )
+                }
+            }
+
+            #[inline(always)]
+            unsafe fn store_pair(to: *mut f16, x: Pair<Vector<Self>>, how: Store) {
+                // SAFETY: the caller vouches for two half-width registers, and for their alignment.
+                unsafe {
+                    let to = to.cast::<$packed>();
+                    let low = $narrow::<_MM_FROUND_TO_NEAREST_INT>(x.0.0.into());
+                    let high = $narrow::<_MM_FROUND_TO_NEAREST_INT>(x.1.0.into());
+                    if how.streamed {
+                        $stream(to, low);
+                        $stream(to.add(1), high);
+                    } else {
+                        to.write_unaligned(low);
+                        to.add(1).write_unaligned(high);
+                    }
+                }
+            }
+        }
+    };
+}
+
+f16_access!(Avx2F32, __m128i, _mm256_cvtph_ps, _mm256_cvtps_ph, _mm_stream_si128);
+f16_access!(Avx512F32, __m256i, _mm512_cvtph_ps, _mm512_cvtps_ph, _mm256_stream_si256);

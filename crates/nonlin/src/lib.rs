@@ -1,0 +1,66 @@
+//! Activation functions and gates for neural networks: forward and backward, in f32, f64, bf16 and f16,
+//! on the best vector instructions that the CPU has.
+//!
+//! Calls take slices and write to slices. They return errors as values, before writing anything.
+//!
+//! ```
+//! use nonlin::{Activation, Gate, Layout};
+//!
+//! let x = [-10.0f32, 0.0, 1.0, f32::NEG_INFINITY];
+//! let mut y = [0.0; 4];
+//! Activation::Gelu.forward(&x, &mut y)?;
+//! assert!((y[0] / -7.619853e-23 - 1.0).abs() < 1e-6); // The tail keeps its digits.
+//! assert_eq!(y[3], 0.0);
+//!
+//! let from_config: Activation = "gelu_new".parse()?;
+//! let mut dx = [0.0; 4];
+//! from_config.backward(&x, &[1.0; 4], &mut dx)?;
+//! assert_eq!(dx[1], 0.5);
+//!
+//! // One row: two gates, then two values.
+//! let mut hidden = [0.0; 2];
+//! Gate::SWIGLU.forward_packed(&[0.0f32, 100.0, 3.0, 2.0], 2, Layout::GateFirst, &mut hidden)?;
+//! assert_eq!(hidden, [0.0, 200.0]);
+//! # Ok::<(), nonlin::Error>(())
+//! ```
+//!
+//! # Accuracy
+//!
+//! Errors are in units in the last place of the true result, over every finite input.
+//!
+//! | | f32 and f64 | bf16 and f16 |
+//! |---|---|---|
+//! | value | 4 | 0.51 |
+//! | derivative | 8 | 0.51 |
+//! | gated value | 6 | 0.51 |
+//! | gated gradients | 10 | 0.51 |
+//!
+//! Near a derivative's root one machine epsilon of absolute error is allowed on top, and a result below
+//! the smallest normal number may be zero. ±∞ gives the limit and NaN gives NaN. On one instruction set, an
+//! element's bits depend on its inputs alone.
+//!
+//! # Threads
+//!
+//! Large calls are shared among [`num_threads`] threads, which [`set_num_threads`], [`with_threads`] and
+//! `NONLIN_NUM_THREADS` limit. A call that stays on one thread never allocates.
+
+mod activation;
+mod error;
+mod gate;
+mod onnx;
+mod prelu;
+mod settings;
+mod sums;
+mod threads;
+
+pub use activation::Activation;
+pub use error::Error;
+pub use gate::Gate;
+pub use half::{bf16, f16};
+pub use nonlin_kernels::{About, Asymptote, Dtype, Element, Isa, Layout, Real, Role, UnknownName};
+pub use onnx::Attribute;
+pub use prelu::Prelu;
+pub use settings::{check_environment, isa, num_threads, set_num_threads, with_isa, with_threads};
+
+/// The result of a call that checks its arguments.
+pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -1,0 +1,115 @@
+//! Sharing a call among threads.
+//!
+//! The caller starts work at once and helpers join in as they wake, each taking pieces until none are left.
+//! The caller never waits for a helper that has not started, so a slow wake-up costs it nothing.
+
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Arc, Mutex, PoisonError, RwLock, TryLockError};
+
+use nonlin_kernels::{Element, Function, Job, Kernel, Pass};
+use rayon_core::{ThreadPool, ThreadPoolBuilder};
+
+use crate::settings::{num_threads, supported};
+
+/// The elements that a thread must have for waking it to pay, when the work is a bare copy.
+pub(crate) const THREAD_ELEMENTS: usize = 1 << 17;
+/// The elements that a thread takes at a time.
+const PIECE: usize = 1 << 14;
+
+/// Runs a job, on several threads if it is large.
+#[inline(always)]
+pub(crate) fn run<E: Element>(function: &Function, pass: Pass, job: Job<'_, E>) {
+    let kernel = Kernel::new(function, pass, supported());
+    if job.range().len() < 2 * THREAD_ELEMENTS {
+        kernel.run(job);
+    } else {
+        run_large(&kernel, job);
+    }
+}
+
+#[inline(never)]
+fn run_large<E: Element>(kernel: &Kernel<E>, mut job: Job<'_, E>) {
+    let threads = threads_for(job.range().len());
+    // Pieces shrink as the work runs out: long ones suit the prefetcher, and short ones end together.
+    let pieces = std::iter::from_fn(|| {
+        let left = job.range().len();
+        job.take(if threads == 1 { left } else { (left / (2 * threads)).next_multiple_of(PIECE).max(PIECE) })
+    });
+    for_each(threads, pieces, |piece| kernel.run(piece));
+}
+
+/// How many threads to use on this many elements.
+pub(crate) fn threads_for(elements: usize) -> usize {
+    match elements / THREAD_ELEMENTS {
+        0 | 1 => 1,
+        worthwhile => worthwhile.min(num_threads()),
+    }
+}
+
+/// Calls `work` on each item, from up to `threads` threads.
+pub(crate) fn for_each<T>(threads: usize, items: impl Iterator<Item = T> + Send, work: impl Fn(T) + Sync) {
+    let items = Mutex::new(items);
+    let next = || items.lock().unwrap_or_else(PoisonError::into_inner).next();
+    together(threads, &|| std::iter::from_fn(next).for_each(&work));
+}
+
+type Work<'a> = &'a (dyn Fn() + Sync);
+
+/// Runs `work` here, and on any of `threads - 1` helpers that wake before it is done.
+fn together(threads: usize, work: Work<'_>) {
+    /// Helpers hold the read lock while they work. Dropping this waits for them and shuts the rest out.
+    struct Invitation(Arc<RwLock<Option<Work<'static>>>>);
+
+    impl Drop for Invitation {
+        fn drop(&mut self) {
+            // A helper has one short piece left at most, so sleeping on the lock would cost more.
+            let mut work = loop {
+                match self.0.try_write() {
+                    Ok(work) => break work,
+                    Err(TryLockError::Poisoned(poisoned)) => break poisoned.into_inner(),
+                    Err(TryLockError::WouldBlock) => std::thread::yield_now(),
+                }
+            };
+            *work = None;
+        }
+    }
+
+    let Some(pool) = (threads > 1).then(|| pool(threads - 1)).flatten() else {
+        return work();
+    };
+    // SAFETY: the invitation, which is dropped before the borrow ends, takes the reference back.
+    let lent = unsafe { std::mem::transmute::<Work<'_>, Work<'static>>(work) };
+    let invitation = Invitation(Arc::new(RwLock::new(Some(lent))));
+    for _ in 1..threads {
+        let shared = Arc::clone(&invitation.0);
+        pool.spawn(move || {
+            if let Ok(guard) = shared.try_read()
+                && let Some(work) = *guard
+            {
+                work();
+            }
+        });
+    }
+    work();
+}
+
+/// This process's pool, with at least `helpers` threads, or `None` if the system gives none.
+///
+/// A forked child inherits a pool without its threads, so it makes its own. No lock is taken, since a fork
+/// could leave one held for ever, and so a pool that is replaced is never freed. Doubling keeps those few.
+fn pool(helpers: usize) -> Option<&'static ThreadPool> {
+    static CURRENT: AtomicPtr<(u32, Option<ThreadPool>)> = AtomicPtr::new(std::ptr::null_mut());
+    let process = if cfg!(target_family = "wasm") { 0 } else { std::process::id() };
+    // SAFETY: the pointer is null or comes from `Box::leak`.
+    let current = unsafe { CURRENT.load(Acquire).as_ref() }.filter(|(owner, _)| *owner == process);
+    let size = match current {
+        Some((_, Some(pool))) if pool.current_num_threads() < helpers => 2 * pool.current_num_threads(),
+        Some((_, pool)) => return pool.as_ref(),
+        None => num_threads() - 1,
+    };
+    let builder = ThreadPoolBuilder::new().thread_name(|index| format!("nonlin-{index}"));
+    let fresh = &*Box::leak(Box::new((process, builder.num_threads(size.max(helpers)).build().ok())));
+    CURRENT.store(std::ptr::from_ref(fresh).cast_mut(), Release);
+    fresh.1.as_ref()
+}
