@@ -1,0 +1,4 @@
+//! Measurements of nonlin, shared by its command, its bindings and its tests.
+
+pub mod oracle;
+pub mod verify;
