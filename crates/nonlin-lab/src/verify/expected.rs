@@ -31,6 +31,8 @@ pub(super) enum ZeroTimesInfinity {
 pub(super) struct Product<S> {
     /// An activation, or one of its derivatives.
     pub factor: S,
+    /// A factor of `factor` that may overflow though `factor` does not.
+    pub inner: S,
     pub value: S,
     pub grad: S,
     /// The absolute error that `factor` may have beyond its bound.
@@ -75,7 +77,7 @@ impl Rules {
     }
 
     pub fn expect<S: Scalar>(&self, product: Product<S>) -> Expected {
-        let Product { factor, value, grad, allowance, flat, is_limit } = product;
+        let Product { factor, inner, value, grad, allowance, flat, is_limit } = product;
         let zero = S::from_f64(0.0);
         let (partial, scale) = (factor * value, value * grad);
         let truth = partial * grad;
@@ -106,7 +108,7 @@ impl Rules {
 
         let is_huge = |part: S| part.to_f64().abs() > self.arithmetic.largest;
         expected.may_flush = self.is_tiny(factor) || self.is_tiny(partial) || self.is_tiny(truth);
-        expected.factor_overflows = is_huge(factor) || is_huge(partial) || is_huge(grad);
+        expected.factor_overflows = [inner, factor, partial, grad].into_iter().any(is_huge);
         // An overflowed factor may meet one that came out as zero.
         let is_near_root = factor.to_f64().abs() <= allowance + self.tolerance.unwrap_or(0.0);
         let may_vanish = expected.may_flush || is_near_root;

@@ -170,6 +170,7 @@ impl fmt::Display for Function {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Activation(activation) => activation.fmt(f),
+            Self::Gate(gate) if gate.name() == gate.activation().name() => write!(f, "gated {gate}"),
             Self::Gate(gate) => gate.fmt(f),
         }
     }

@@ -73,8 +73,10 @@ fn has_inexact_kinks(function: Function) -> bool {
 fn flat_rule(function: Function, quantity: Quantity) -> ZeroTimesInfinity {
     let name = function.activation().name();
     let is_relu = ["relu", "relu2", "relu6", "thresholded_relu"].contains(&name);
-    let has_flat_side =
-        is_relu || ["leaky_relu", "hard_sigmoid", "hard_swish"].contains(&name) || function.limit().is_some();
+    let has_flat_side = is_relu
+        || ["leaky_relu", "hard_sigmoid", "hard_swish"].contains(&name)
+        || ["elu", "selu"].contains(&name) && function.parameters().iter().any(|&(_, value)| value == 0.0)
+        || function.limit().is_some();
     match quantity {
         Quantity::Value => ZeroTimesInfinity::Nan,
         Quantity::Derivative if is_relu => ZeroTimesInfinity::Zero,
@@ -93,6 +95,8 @@ fn fill<S: Scalar>(
     let flat_rules: Vec<_> = columns.iter().map(|column| flat_rule(function, column.quantity)).collect();
     let is_clamped = function.limit().is_some();
     let one = S::from_f64(1.0);
+    let name = function.activation().name();
+    let slope_at_zero = function.curve().at::<S>(0.0, dtype).first;
     let mut last: Option<(u64, Jet<S>)> = None;
     for [x, value, grad] in elements {
         // Sweeps try each x with several multipliers in a row.
@@ -106,6 +110,12 @@ fn fill<S: Scalar>(
             Function::Gate(_) => Jet::variable(S::from_f64(value)),
             Function::Activation(_) => Jet::constant(one),
         };
+        // CELU's e^(x/α) and SELU's γα.
+        let inner = match name {
+            "celu" => f.first,
+            "selu" if x <= 0.0 => slope_at_zero,
+            _ => one,
+        };
         let grad = S::from_f64(grad);
         for (column, &flat) in columns.iter_mut().zip(&flat_rules) {
             let (factor, multiplier, grad) = match column.quantity {
@@ -117,7 +127,7 @@ fn fill<S: Scalar>(
             };
             let allowance = if column.quantity == Quantity::Derivative { root_allowance(x) } else { 0.0 };
             let is_limit = x.is_infinite() && !is_clamped;
-            let product = Product { factor, value: multiplier, grad, allowance, flat, is_limit };
+            let product = Product { factor, inner, value: multiplier, grad, allowance, flat, is_limit };
             let mut expected = column.rules.expect(product);
             // An output that does not depend on a NaN value may still pass it on.
             expected.may_be_nan |= value.is_nan();

@@ -152,6 +152,8 @@ fn nan_must_survive() {
 fn infinity_times_zero_is_nan_except_on_a_flat_side() {
     assert_eq!(fault::<f32>(Gate::REGLU, Value, [-1.0, INF, 1.0], 0.0), Some(NanLost));
     assert_eq!(fault::<f32>(Activation::Tanh, Derivative, [INF, 1.0, INF], 0.0), Some(NanLost));
+    let flushed = |gate, got| fault::<f32>(Activation::Sigmoid, Derivative, [gate, 1.0, INF], got);
+    assert_eq!([flushed(200.0, NAN), flushed(200.0, INF), flushed(20.0, NAN)], [None, None, Some(NanMade)]);
     for grad in [INF, NAN] {
         assert_eq!(fault::<f32>(Activation::Relu, Derivative, [-1.0, 1.0, grad], 0.0), None);
         assert_eq!(fault::<f32>(Activation::Relu, Derivative, [-1.0, 1.0, grad], NAN), Some(NanMade));
