@@ -28,6 +28,13 @@ def logarithm(function: Function, high: Real) -> Problem:
     return Problem(points, [mp.log(function(x), 2) for x in points], [mp.ln(2)] * len(points))
 
 
+def atanh() -> Problem:
+    """Weighted for the relative error of 2 atanh s."""
+    squares = nodes(0, mp.mpf(1) / 9, 200)
+    ratios = [(square, 2 * mp.atanh(mp.sqrt(square)) / mp.sqrt(square)) for square in squares]
+    return Problem(squares, [(r - 2) / square for square, r in ratios], [square / r for square, r in ratios])
+
+
 def mills_divisor(u: Real, centre: float) -> tuple[Real, Real]:
     """The a for which u = 8 / (a + 4) - centre, and exp(-a²/2) / Φ(-a) there."""
     a = 8 / (mp.mpf(u) + centre) - 4
@@ -75,8 +82,8 @@ def polynomials() -> Iterator[str]:
         {0: 0.0, 1: 1.0}, BF16=2.2e-5, F16=1e-6, F32=2e-8, F64=3e-17,
     )  # fmt: skip
     yield from family(
-        "LOG1P_RATIO", "ln(1 + e) / e on [0, 1]", lambda _: relative(lambda e: mp.log1p(e) / e, 0, 1), {0: 1.0},
-        BF16=2e-5, F16=1.6e-6, F32=1.5e-8, F64=3e-17,
+        "ATANH", "P in 2 atanh s = 2s + s³ P(s²) for s ≤ 1/3", lambda _: atanh(), {},
+        BF16=2e-5, F16=1.6e-6, F32=1e-8, F64=1e-17,
     )  # fmt: skip
     yield from family(
         "MILLS", "W in Φ(−a) = exp(−a²/2) / (2 + a W(8/(a + 4) − centre))", mills, {}, F32=2e-8, F64=3e-17,

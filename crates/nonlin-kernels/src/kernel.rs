@@ -1,4 +1,4 @@
-//! Runs compiled loops, which take whole blocks of one type, on any length.
+//! Runs compiled loops, which take blocks of one type, on any length.
 
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
@@ -19,7 +19,7 @@ pub struct Kernel<E> {
 
 /// Elements that pass through the stack at a time, when they must be converted or rearranged.
 pub(crate) const STAGED: usize = 512;
-/// From this many bytes on, aligning the stores repays a padded block.
+/// From this many bytes on, aligning the stores repays an extra call.
 const ALIGNED_BYTES: usize = 8192;
 const CACHE_LINE: usize = 64;
 
@@ -46,7 +46,8 @@ impl<E: Element> Kernel<E> {
     /// If the function lacks the pass.
     #[inline(always)]
     pub fn new(function: &Function, pass: Pass, isa: Supported) -> Self {
-        let (code, constants) = function.code(pass, E::DTYPE, isa.isa());
+        let mut constants = Constants::default();
+        let code = function.code(pass, E::DTYPE, isa.isa(), &mut constants);
         Self { code, constants, pass, element: PhantomData }
     }
 
@@ -110,45 +111,80 @@ impl<E: Element> Kernel<E> {
     /// # Safety
     /// As for [`run_dense`](Self::run_dense), and the code works on `T`.
     #[inline(always)]
-    unsafe fn run_native<T>(&self, mut arrays: Arrays<T>, mut len: usize, mut streamed: bool) {
-        // SAFETY: the head, the whole blocks and the tail add up to `len`. Only aligned outputs are streamed.
+    unsafe fn run_native<T>(&self, arrays: Arrays<T>, len: usize, streamed: bool) {
+        let Code { entry, block, shortest, .. } = *self.code;
+        // SAFETY: passed on from the caller; the entry gets one block.
         unsafe {
-            if len >= ALIGNED_BYTES / size_of::<T>() {
-                let head = arrays.outputs[0].addr().wrapping_neg() % CACHE_LINE / size_of::<T>();
-                self.run_padded(&arrays, head);
-                (arrays, len) = (arrays.skip(head), len - head);
+            if (shortest as usize..=block as usize).contains(&len) {
+                entry(&self.constants, &arrays.cast(), len, false);
+            } else {
+                self.run_aligned(&arrays, len, streamed);
             }
-            streamed = streamed
-                && arrays.outputs[..self.pass.outputs()].iter().all(|output| output.addr() % CACHE_LINE == 0);
-            let whole = len & !(self.code.block as usize - 1);
-            if whole > 0 {
-                (self.code.entry)(&self.constants, &arrays.cast(), whole, streamed);
-            }
-            self.run_padded(&arrays.skip(whole), len - whole);
         }
     }
 
-    /// Runs a few elements through the same code as all the others, so that position never changes a result.
+    /// # Safety
+    /// As for [`run_native`](Self::run_native).
+    #[inline(never)]
+    unsafe fn run_aligned<T>(&self, arrays: &Arrays<T>, len: usize, streamed: bool) {
+        let mut head = 0;
+        let offset = arrays.outputs[0].addr() % CACHE_LINE;
+        if len >= ALIGNED_BYTES / size_of::<T>() && offset > 0 {
+            // An extra cache line makes the head long enough to need no padding.
+            head = (2 * CACHE_LINE - offset) / size_of::<T>();
+            // SAFETY: the head is far shorter than `len`.
+            unsafe { self.run_blocks(*arrays, head, false) }
+        }
+        let rest = arrays.skip(head);
+        let aligned = |output: &*mut T| output.addr().is_multiple_of(CACHE_LINE);
+        let streamed = streamed && rest.outputs[..self.pass.outputs()].iter().all(aligned);
+        // SAFETY: this is what the head left, and only aligned outputs are streamed.
+        unsafe { self.run_blocks(rest, len - head, streamed) }
+    }
+
+    /// Every element goes through the same code, so its position never changes its result.
     ///
     /// # Safety
-    /// As for [`run_native`](Self::run_native), and `len` is under a block or under a cache line.
-    #[inline]
-    unsafe fn run_padded<T>(&self, arrays: &Arrays<T>, len: usize) {
-        const LARGEST_BLOCK: usize = 4 * CACHE_LINE;
-        if len == 0 {
-            return;
+    /// As for [`run_native`](Self::run_native), and outputs are aligned to a cache line if `streamed`.
+    #[inline(always)]
+    unsafe fn run_blocks<T>(&self, arrays: Arrays<T>, len: usize, streamed: bool) {
+        let (block, shortest) = (self.code.block as usize, self.code.shortest as usize);
+        if len < shortest {
+            // SAFETY: passed on from the caller.
+            return unsafe { self.run_padded(&arrays, len) };
         }
-        let mut buffers = Buffers::<[u8; LARGEST_BLOCK]>::new();
+        let run = |start: usize, end: usize, streamed| {
+            if start < end {
+                // SAFETY: each range below is whole blocks or one short block, within `len`.
+                unsafe {
+                    (self.code.entry)(&self.constants, &arrays.skip(start).cast(), end - start, streamed)
+                }
+            }
+        };
+        let whole = len & !(block - 1);
+        if (1..shortest).contains(&(len - whole)) {
+            // The tail is too short by itself, so it shares the last whole block.
+            run(0, whole - block, streamed);
+            run(whole - block, whole - block / 2, false);
+            run(whole - block / 2, len, false);
+        } else {
+            run(0, whole, streamed);
+            run(whole, len, false);
+        }
+    }
+
+    /// # Safety
+    /// As for [`run_native`](Self::run_native), and `len` is under the shortest block.
+    #[inline(never)]
+    unsafe fn run_padded<T>(&self, arrays: &Arrays<T>, len: usize) {
+        let mut buffers = Buffers([MaybeUninit::new([0u8; CACHE_LINE]); 5]);
         let padded = buffers.arrays::<T>();
-        let blocks = (len + self.code.block as usize - 1) & !(self.code.block as usize - 1);
-        // SAFETY: a buffer holds the largest block, or a cache line of smaller ones, and zeros are numbers.
+        // SAFETY: the shortest block is one access, which is at most a cache line, and zeros are numbers.
         unsafe {
             for index in 0..self.pass.inputs() {
-                let buffer = padded.inputs[index].cast_mut();
-                buffer.cast::<u8>().write_bytes(0, LARGEST_BLOCK);
-                ptr::copy_nonoverlapping(arrays.inputs[index], buffer, len);
+                ptr::copy_nonoverlapping(arrays.inputs[index], padded.inputs[index].cast_mut(), len);
             }
-            (self.code.entry)(&self.constants, &padded.cast(), blocks, false);
+            (self.code.entry)(&self.constants, &padded.cast(), self.code.shortest as usize, false);
             for index in 0..self.pass.outputs() {
                 ptr::copy_nonoverlapping(padded.outputs[index], arrays.outputs[index], len);
             }

@@ -54,6 +54,13 @@ pub trait Lanes:
     /// Moves the lowest bits into the exponent field, above a zero fraction.
     fn shift_into_exponent(self) -> Self;
 
+    /// The same lanes, after the work on all of them has got this far. Left alone, the compiler finishes
+    /// one register's chain of dependent steps before it starts the next, and the CPU then stalls.
+    #[inline(always)]
+    fn in_step(self) -> Self {
+        self
+    }
+
     /// The hardware's approximate power of two. Called only if [`ROUGH`](Self::ROUGH).
     fn exp2(self) -> Self {
         unreachable!("these lanes have no exp2")

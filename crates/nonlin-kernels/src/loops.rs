@@ -1,4 +1,4 @@
-//! The one loop that every CPU kernel is an instance of. It takes whole blocks only.
+//! The one loop that every CPU kernel is an instance of.
 
 use std::mem::MaybeUninit;
 
@@ -7,7 +7,7 @@ use fearless_simd::Simd;
 use crate::formula::Method;
 use crate::gating::Gating;
 use crate::pass::{Derivatives, Needs, Pass, Step};
-use crate::simd::{Access, Block, Lookup, Notes, Pair, Store, Unit, Vector, Vectors};
+use crate::simd::{Access, Block, Lookup, Notes, Store, Unit};
 use crate::{Constants, Element, Formula, Lanes};
 
 /// Where a pass's arrays start. Those that it lacks are never touched.
@@ -43,15 +43,32 @@ impl<E> Arrays<E> {
 pub(crate) type Entry = unsafe fn(&Constants, &Arrays<()>, usize, bool);
 
 #[inline(always)]
-fn splat_all<U: Unit>(simd: U::Simd, constants: &Constants) -> Constants<Block<U>> {
-    let zero = Vector::<U>(U::splat(simd, 0.0));
-    let like = Pair(Pair(zero, zero), Pair(zero, zero));
-    let &[a, b, c, d, e, f] = constants;
+fn splat_all<U: Unit>(simd: U::Simd, &[a, b, c, d, e, f]: &Constants) -> Constants<Block<U>> {
+    let like = Block::<U>([U::splat(simd, 0.0); 4]);
     [like.splat(a), like.splat(b), like.splat(c), like.splat(d), like.splat(e), like.splat(f)]
 }
 
-/// Room for each derivative. Only those that are needed get written.
-type Found<U> = [MaybeUninit<Block<U>>; 3];
+/// An argument, and room for each derivative there. Only those that are needed get written.
+pub(crate) struct Outlined<U: Unit> {
+    x: MaybeUninit<Block<U>>,
+    derivatives: [MaybeUninit<Block<U>>; 3],
+}
+
+impl<U: Unit> Outlined<U> {
+    /// # Safety
+    /// [`Loops::outlined`] has run on it, with the same needs.
+    #[inline(always)]
+    unsafe fn found<N: Needs>(&self) -> Derivatives<Block<U>> {
+        // SAFETY: exactly these were written.
+        unsafe {
+            Derivatives {
+                value: if N::VALUE { self.derivatives[0] } else { self.x }.assume_init(),
+                slope: if N::SLOPE { self.derivatives[1] } else { self.x }.assume_init(),
+                curvature: if N::CURVATURE { self.derivatives[2] } else { self.x }.assume_init(),
+            }
+        }
+    }
+}
 
 #[cold]
 fn rarely() {}
@@ -61,7 +78,7 @@ pub(crate) trait Loops: Formula + Sized {
     /// Runs a pass over `len` elements.
     ///
     /// # Safety
-    /// The CPU has the unit. `len` is a whole number of blocks above zero, and the pass's arrays are valid
+    /// The CPU has the unit. `len` is a whole number of blocks or one short block, and the pass's arrays are valid
     /// for that many `E`. An output overlaps another array only by being the very same as an input. If
     /// `streamed`, outputs are aligned to 64 bytes, and the caller then finishes streaming.
     unsafe fn run<G: Gating, S: Step, U: Access<E>, E: Element>(
@@ -72,7 +89,10 @@ pub(crate) trait Loops: Formula + Sized {
     );
 
     /// The general form, out of line, so that it is compiled once and leaves the hot loops their registers.
-    fn outlined<N: Needs, U: Unit>(simd: U::Simd, x: &Block<U>, constants: &Constants, found: &mut Found<U>);
+    ///
+    /// # Safety
+    /// The argument has been written.
+    unsafe fn outlined<N: Needs, U: Unit>(simd: U::Simd, constants: &Constants, at: &mut Outlined<U>);
 }
 
 impl<F: Formula> Loops for F {
@@ -92,40 +112,24 @@ impl<F: Formula> Loops for F {
     }
 
     #[inline(never)]
-    fn outlined<N: Needs, U: Unit>(simd: U::Simd, x: &Block<U>, constants: &Constants, found: &mut Found<U>) {
+    unsafe fn outlined<N: Needs, U: Unit>(simd: U::Simd, constants: &Constants, at: &mut Outlined<U>) {
         simd.vectorize(
             #[inline(always)]
             move || {
-                let at = Derivatives::of::<F, N>(*x, &splat_all::<U>(simd, constants));
+                // SAFETY: the caller wrote it.
+                let x = unsafe { at.x.assume_init() };
+                let found = Derivatives::of::<F, N>(x, &splat_all::<U>(simd, constants));
                 if N::VALUE {
-                    found[0].write(at.value);
+                    at.derivatives[0].write(found.value);
                 }
                 if N::SLOPE {
-                    found[1].write(at.slope);
+                    at.derivatives[1].write(found.slope);
                 }
                 if N::CURVATURE {
-                    found[2].write(at.curvature);
+                    at.derivatives[2].write(found.curvature);
                 }
             },
         );
-    }
-}
-
-#[inline(always)]
-fn general<F: Formula, N: Needs, U: Unit>(
-    simd: U::Simd,
-    x: Block<U>,
-    constants: &Constants,
-) -> Derivatives<Block<U>> {
-    let mut found = [MaybeUninit::uninit(); 3];
-    F::outlined::<N, U>(simd, &x, constants, &mut found);
-    // SAFETY: exactly the derivatives that are read here were written.
-    unsafe {
-        Derivatives {
-            value: if N::VALUE { found[0].assume_init() } else { x },
-            slope: if N::SLOPE { found[1].assume_init() } else { x },
-            curvature: if N::CURVATURE { found[2].assume_init() } else { x },
-        }
     }
 }
 
@@ -140,9 +144,9 @@ unsafe fn each_block<F: Formula, G: Gating, S: Step, U: Access<E>, E: Element>(
     streamed: bool,
 ) {
     let Arrays { inputs: [first, second, third], outputs } = arrays;
-    let step = <Block<U>>::LEN;
+    let (step, places) = (Block::<U>::LEN, U::places(len));
     let mut k = splat_all::<U>(simd, constants);
-    let inexact = const { matches!((S::PASS, F::METHOD), (Pass::Forward, Method::Core(_))) };
+    let inexact = const { matches!(F::METHOD, Method::Core(_)) };
     let how = Store { streamed, inexact };
 
     let row_curves =
@@ -153,25 +157,27 @@ unsafe fn each_block<F: Formula, G: Gating, S: Step, U: Access<E>, E: Element>(
     // SAFETY: every access is to a whole block below `len`, and a block's stores follow all its loads.
     unsafe {
         if let Some(curves) = row_curves {
-            curves.note_rows(G::input(U::load(simd, first), &k), notes);
+            curves.note_rows(G::input(U::load(simd, first, places), &k), notes);
         }
         let mut start = 0;
         while start < len {
             if let Some(curves) = row_curves {
-                let next = U::load(simd, first.add((start + step).min(len - step)));
+                let next = U::load(simd, first.add((start + step).min(len.saturating_sub(step))), places);
                 curves.note_rows(G::input(next, &k), next_notes);
             }
-            let x = U::load(simd, first.add(start));
+            let x = U::load(simd, first.add(start), places);
             if const { matches!(S::PASS, Pass::ForwardWith | Pass::BackwardWith) } {
-                k[0] = U::load(simd, second.add(start));
+                k[0] = U::load(simd, second.add(start), places);
             }
             let found = evaluate::<F, S::Needs, U, E>(simd, G::input(x, &k), constants, &k, notes);
-            let second = if const { S::PASS.inputs() > 1 } { U::load(simd, second.add(start)) } else { x };
-            let third = if const { S::PASS.inputs() > 2 } { U::load(simd, third.add(start)) } else { x };
+            let second =
+                if const { S::PASS.inputs() > 1 } { U::load(simd, second.add(start), places) } else { x };
+            let third =
+                if const { S::PASS.inputs() > 2 } { U::load(simd, third.add(start), places) } else { x };
             let results = S::finish::<F, G, _>([x, second, third], found, &k);
-            U::store(outputs[0].add(start), results[0], how);
+            U::store(outputs[0].add(start), places, results[0], how);
             if const { S::PASS.outputs() > 1 } {
-                U::store(outputs[1].add(start), results[1], how);
+                U::store(outputs[1].add(start), places, results[1], how);
             }
             std::mem::swap(&mut notes, &mut next_notes);
             start += step;
@@ -183,23 +189,40 @@ unsafe fn each_block<F: Formula, G: Gating, S: Step, U: Access<E>, E: Element>(
 #[inline(always)]
 fn evaluate<F: Formula, N: Needs, U: Unit, E: Element>(
     simd: U::Simd,
-    x: Block<U>,
+    mut x: Block<U>,
     constants: &Constants,
     k: &Constants<Block<U>>,
     notes: &Notes,
 ) -> Derivatives<Block<U>> {
     if const { matches!(F::METHOD, Method::Direct) } {
-        Derivatives::of::<F, N>(x, k)
-    } else if const { N::CURVATURE || F::METHOD.reach(E::DTYPE, U::LOOKUP).is_none() } {
-        general::<F, N, U>(simd, x, constants)
-    } else {
-        let reach = F::scale_reach(x.splat(const { F::METHOD.reach(E::DTYPE, U::LOOKUP) }.unwrap_or(0.0)), k);
+        return Derivatives::of::<F, N>(x, k);
+    }
+    let mut general = Outlined { x: MaybeUninit::uninit(), derivatives: [MaybeUninit::uninit(); 3] };
+    let reach = const { if N::CURVATURE { None } else { F::METHOD.reach(E::DTYPE, U::LOOKUP) } };
+    // SAFETY: the argument is written before each call, and derivatives are read only after one.
+    unsafe {
+        if const { N::CURVATURE || F::METHOD.reach(E::DTYPE, U::LOOKUP).is_none() } {
+            general.x.write(x);
+            F::outlined::<N, U>(simd, constants, &mut general);
+            return general.found::<N>();
+        }
+        // The call comes first and the argument is read back, so that no register has to outlive it.
+        let reach = F::scale_reach(x.splat(reach.unwrap_or(0.0)), k);
+        let mixed = x.any_beyond(reach);
+        if mixed {
+            rarely();
+            general.x.write(x);
+            F::outlined::<N, U>(simd, constants, &mut general);
+            x = general.x.assume_init();
+            if !x.abs().up_to(reach).any() {
+                return general.found::<N>();
+            }
+        }
         let mut value = if N::VALUE { F::core_value::<_, E>(x, k, notes) } else { x };
         let mut slope = if N::SLOPE { F::core_slope::<_, E>(x, k, notes) } else { x };
-        if x.peak().any_above(reach.first()) {
+        if mixed {
             rarely();
-            let general = general::<F, N, U>(simd, x, constants);
-            let within = x.abs().up_to(reach);
+            let (within, general) = (general.x.assume_init().abs().up_to(reach), general.found::<N>());
             if N::VALUE {
                 value = value.select(within, general.value);
             }

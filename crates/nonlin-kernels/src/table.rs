@@ -8,7 +8,7 @@ use crate::gating::{Clamp, GateVisitor, Gating, Plain};
 use crate::loops::{Entry, Loops};
 use crate::pass::{self, Pass, Step};
 use crate::simd::portable::Portable;
-use crate::simd::{Access, Block, Vectors};
+use crate::simd::{Access, Block};
 use crate::{Constants, Dtype, Element, Formula, Isa, Kind, Parameters, Visitor};
 
 /// Anything that has kernels.
@@ -30,12 +30,19 @@ pub(crate) struct Code {
     pub entry: Entry,
     /// The elements in a block, a power of two.
     pub block: u32,
+    /// The elements in the shortest block, at most half as many.
+    pub shortest: u32,
     /// Whether it works on f64 although another type was asked for.
     pub widened: bool,
 }
 
 const fn code<F: Formula, G: Gating, S: Step, U: Access<E>, E: Element>() -> Code {
-    Code { entry: F::run::<G, S, U, E>, block: <Block<U>>::LEN as u32, widened: false }
+    Code {
+        entry: F::run::<G, S, U, E>,
+        block: Block::<U>::LEN as u32,
+        shortest: U::SHORTEST as u32,
+        widened: false,
+    }
 }
 
 /// One pass of one function, by instruction set and type, in the order of their `ALL`.
@@ -139,8 +146,15 @@ impl Function {
     /// # Panics
     /// If the function lacks the pass.
     #[inline(never)]
-    pub(crate) fn code(&self, pass: Pass, dtype: Dtype, isa: Isa) -> (&'static Code, Constants) {
-        let (family, constants): (&Family, _) = match (self, pass) {
+    pub(crate) fn code(
+        &self,
+        pass: Pass,
+        dtype: Dtype,
+        isa: Isa,
+        constants: &mut Constants,
+    ) -> &'static Code {
+        let family: &Family;
+        (family, *constants) = match (self, pass) {
             (Self::Activation(kind, given), _) => kind.resolve(given, dtype, Choose(pass)),
             (Self::Clamped(clamp, limit), _) => clamp.resolve(*limit, dtype, Choose(pass)),
             (Self::Prelu, Pass::ForwardWith) => {
@@ -155,6 +169,6 @@ impl Function {
             ),
             _ => panic!("{self:?} has no {pass:?} pass"),
         };
-        (&family[isa as usize][dtype as usize], constants)
+        &family[isa as usize][dtype as usize]
     }
 }

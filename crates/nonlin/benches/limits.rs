@@ -54,7 +54,8 @@ fn real_for(activation: Activation) -> Vec<f32> {
 /// N(0, 2²).
 fn normal(len: usize) -> Vec<f32> {
     let mut random = fastrand::Rng::with_seed(1);
-    let mut sample = || (-8.0 * (1.0 - random.f32()).ln()).sqrt() * (std::f32::consts::TAU * random.f32()).cos();
+    let mut sample =
+        || (-8.0 * (1.0 - random.f32()).ln()).sqrt() * (std::f32::consts::TAU * random.f32()).cos();
     let period: Vec<f32> = (0..len.min(1 << 22)).map(|_| sample()).collect();
     period.into_iter().cycle().take(len).collect()
 }
@@ -92,7 +93,11 @@ fn gated_backward<'a, T: Element>(gate: Gate, x: &[f32]) -> Rival<'a> {
 fn copy<'a>(x: &[f32], threads: usize) -> Rival<'a> {
     rival::<f32>(x, [1, 1], move |x, y| {
         if threads == 1 {
-            return y[0].copy_from_slice(&x[0]);
+            // Some CPUs copy ten times more slowly between addresses that are almost a page apart.
+            let shift = (x[0].as_ptr().addr().wrapping_sub(y[0].as_ptr().addr()) ^ 2048) % 4096 / 4;
+            let len = x[0].len() - 1024;
+            y[0][len..].copy_from_slice(&x[0][len..]);
+            return y[0][shift..][..len].copy_from_slice(&x[0][..len]);
         }
         let share = x[0].len().div_ceil(threads);
         std::thread::scope(|scope| {
@@ -149,7 +154,8 @@ fn gates() {
                     gate.forward_packed(&x[0], len / 64, layout, &mut y[0][..len]).unwrap();
                 })
             };
-            let passes = [gated::<f32>, gated::<bf16>, gated::<f16>, gated_backward::<f32>, gated_backward::<bf16>];
+            let passes =
+                [gated::<f32>, gated::<bf16>, gated::<f16>, gated_backward::<f32>, gated_backward::<bf16>];
             let mut rivals = vec![forward::<f32>(gate.activation(), &x)];
             rivals.extend(passes.map(|pass| pass(gate, &x)));
             rivals.extend([Layout::GateFirst, Layout::Interleaved].map(packed));
@@ -207,7 +213,10 @@ fn small() {
             (100, forward::<f32>),
             (1536, forward::<f32>),
         ];
-        row(activation, &rivals.map(|(len, pass)| race(len, vec![pass(activation, &x[..len])])[0] * len as f64));
+        row(
+            activation,
+            &rivals.map(|(len, pass)| race(len, vec![pass(activation, &x[..len])])[0] * len as f64),
+        );
     }
 }
 
@@ -215,7 +224,9 @@ fn large() {
     heading("256 MB of f32", &["copy", "nonlin", "copy ×2", "nonlin×2"]);
     let x = normal(64 << 20);
     for activation in EIGHT.into_iter().chain([Activation::Relu]) {
-        let pair = |threads| race(x.len(), vec![copy(&x, threads), on_threads(threads, forward::<f32>(activation, &x))]);
+        let pair = |threads| {
+            race(x.len(), vec![copy(&x, threads), on_threads(threads, forward::<f32>(activation, &x))])
+        };
         row(activation, &[pair(1), pair(2)].concat());
     }
 }

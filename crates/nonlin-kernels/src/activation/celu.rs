@@ -26,8 +26,7 @@ impl Definition for Celu {
         }
         // The division's remainder must not underflow, so a tiny α is raised, and x with it.
         let boost = if alpha.abs() < 1e-18 { 2f64.powi(64) } else { 1.0 };
-        let floor = underflow(settings.arithmetic, 0.0);
-        visitor.visit::<Self>(constants([alpha, boost, floor, -2.2 * floor]))
+        visitor.visit::<Self>(constants([alpha, boost]))
     }
 
     fn textbook<R: Real>(x: R, settings: &Settings) -> R {
@@ -43,12 +42,17 @@ impl Definition for Celu {
 
 /// z and e^z, with z taken as 0 for a positive x.
 #[inline(always)]
-fn exponential<V: Lanes>(x: V, &[alpha, boost, floor, ceiling, ..]: &Constants<V>) -> (V, Exponential<V>) {
+fn exponential<V: Lanes>(x: V, &[alpha, boost, ..]: &Constants<V>, floor: f64) -> (V, Exponential<V>) {
     let (x, alpha) = (x.at_most(0.0) * boost, alpha * boost);
     let z = x / alpha;
-    let error = (-z).fused_multiply_add(alpha, x) / alpha;
-    let error = error.unless(z.above(ceiling), 0.0);
-    (z, Exponential::split(z.at_most(ceiling), Some(error), floor))
+    let error = ((-z).fused_multiply_add(alpha, x) / alpha).unless(z.above(horizon::<V>()), 0.0);
+    (z, Exponential::split(z.at_most(horizon::<V>()), Some(error), x.splat(floor)))
+}
+
+/// `factor`·e^z.
+#[inline(always)]
+fn times<V: Lanes>((z, exponential): (V, Exponential<V>), factor: V) -> V {
+    exponential.times_any(factor).unless(z.above(horizon::<V>()), factor * f64::INFINITY)
 }
 
 impl Formula for Celu {
@@ -56,19 +60,20 @@ impl Formula for Celu {
 
     #[inline(always)]
     fn value<V: Lanes>(x: V, k: &Constants<V>) -> V {
-        let (z, exponential) = exponential(x, k);
-        let value = (k[0] * exponential.minus_one()).unless(z.above(40.0), exponential.times_any(k[0]));
+        let (z, exponential) = exponential(x, k, underflow(precision::<V>(), 0.0));
+        let value = (k[0] * exponential.minus_one()).unless(z.above(40.0), times((z, exponential), k[0]));
         // Here α(e^z − 1) is x to the last bit, while z itself may have underflowed.
         value.unless(z.abs().below(1e-18), x)
     }
 
     #[inline(always)]
     fn slope<V: Lanes>(x: V, k: &Constants<V>) -> V {
-        exponential(x, k).1.times_any(x.splat(1.0))
+        times(exponential(x, k, underflow(precision::<V>(), 0.0)), x.splat(1.0))
     }
 
     #[inline(always)]
-    fn curvature<V: Lanes>(x: V, k: &Constants<V>) -> V {
-        (Self::slope(x, k) / k[0]).unless(x.above(0.0), 0.0)
+    fn curvature<V: Lanes>(x: V, k @ &[alpha, boost, ..]: &Constants<V>) -> V {
+        let lowered = times(exponential(x, k, -horizon::<V>()), x.splat(1.0) / (alpha * boost));
+        (lowered * boost).unless(x.above(0.0), 0.0)
     }
 }

@@ -1,6 +1,5 @@
 //! The exponential linear units: γx above 0, and γα(eˣ − 1) below.
 
-use super::hard::Ramp;
 use super::prelude::*;
 use crate::math::exp::{exp_m1, lowered};
 
@@ -70,8 +69,6 @@ pub(super) fn resolve<V: Visitor>([alpha, gamma]: [f64; 2], dtype: Dtype, visito
     let k = constants([depth, gamma, lowered(underflow(dtype, 0.0), depth)]);
     match [alpha, gamma] {
         [1.0, 1.0] => visitor.visit::<ExponentialUnit<false>>(k),
-        // Zero everywhere, even at +∞.
-        [_, 0.0] => Ramp::resolve([0.0, 0.0], dtype, visitor),
         _ => visitor.visit::<ExponentialUnit<true>>(k),
     }
 }
@@ -99,6 +96,8 @@ impl<const SCALED: bool> Formula for ExponentialUnit<SCALED> {
 
     #[inline(always)]
     fn value<V: Lanes>(x: V, k: &Constants<V>) -> V {
+        // With γ = 0 the limit at +∞ is 0.
+        let x = if SCALED { x.at_most(x.splat(f64::INFINITY).unless(k[1].is_zero(), 1.0)) } else { x };
         Self::join(x, exp_m1(x.within(64.0), precision::<V>()), k)
     }
 

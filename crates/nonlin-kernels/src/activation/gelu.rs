@@ -84,7 +84,7 @@ impl Formula for Gelu {
     #[inline(always)]
     fn value<V: Lanes>(x: V, _: &Constants<V>) -> V {
         let (a, gaussian) = gaussian(x);
-        x.at_least(-0.0) - gaussian.times(a) / divisor(a)
+        x.at_least(-0.0) - gaussian.times(a / divisor(a))
     }
 
     #[inline(always)]

@@ -70,11 +70,11 @@ impl Formula for HardSigmoid {
 }
 
 /// clamp(αx + β, 0, 1).
-pub(super) struct Ramp;
+struct Ramp;
 
 impl Ramp {
     #[inline(always)]
-    pub(super) fn resolve<V: Visitor>([alpha, beta]: [f64; 2], dtype: Dtype, visitor: V) -> V::Output {
+    fn resolve<V: Visitor>([alpha, beta]: [f64; 2], dtype: Dtype, visitor: V) -> V::Output {
         // β − 1 as an exact sum, since the upper kink must be placed exactly.
         let top = dtype.round_parameter(beta - 1.0);
         let top_error = if beta.abs() < 1.0 { beta - (top + 1.0) } else { (beta - top) - 1.0 };
@@ -102,11 +102,11 @@ impl Formula for Ramp {
 
     #[inline(always)]
     fn flat<V: Lanes>(x: V, &[alpha, beta, top, top_error, ..]: &Constants<V>) -> Option<V::Mask> {
-        // At a kink that lies at 0, αx may underflow, so only the signs of its factors count.
-        let signed = x.splat(1.0).copysign(alpha) * x;
-        let low = Self::line(x, alpha, beta).unless(beta.is_zero(), signed).up_to(0.0);
-        let high = Self::line(x, alpha, top).unless(top.is_zero(), signed).reaches(-top_error);
-        Some(low | high | (alpha.is_zero() & x.is_equal(x)))
+        // A sum that underflows keeps only its sign, and an exact zero is positive.
+        let one = x.splat(1.0);
+        let low = one.copysign(Self::line(x, -alpha, x.splat(0.0) - beta)).above(0.0);
+        let high = Self::line(x, alpha, top).unless(top.is_zero(), one.copysign(alpha) * x);
+        Some((low | high.reaches(-top_error) | alpha.is_zero()) & x.is_equal(x))
     }
 }
 

@@ -34,7 +34,8 @@ impl Definition for Mish {
 fn share_of<V: Lanes>(factor: V, logistic: Logistic<V>) -> V {
     let (small, one) = (logistic.small, factor.splat(1.0));
     let inner = logistic.by_side(small + 2.0, small.mul_add(2.0, 1.0));
-    logistic.by_side(logistic.decay.times(factor), factor) / small.mul_add(one - one / inner, 1.0)
+    let quotient = factor / small.mul_add(one - one / inner, 1.0);
+    logistic.by_side(logistic.decay.times(quotient), quotient)
 }
 
 /// The slope is e·first/second², where e = eˣ.

@@ -20,7 +20,7 @@ mod tanh;
 /// What every family's file needs.
 mod prelude {
     pub(super) use crate::formula::{Method, Reach, constants};
-    pub(super) use crate::math::exp::{Exponential, precision, underflow};
+    pub(super) use crate::math::exp::{Exponential, horizon, precision, underflow};
     pub(super) use crate::math::growth::{Grade, Growth};
     pub(super) use crate::math::logistic::{FAR, Logistic};
     pub(super) use crate::simd::{Notes, Vectors};

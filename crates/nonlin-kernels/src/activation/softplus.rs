@@ -1,4 +1,4 @@
-//! softplus(x) = max(x, 0) + ln(1 + E)/β with E = e^−|βx|. The logarithm is E times a polynomial in E.
+//! softplus(x) = max(x, 0) + ln(1 + E)/β with E = e^−|βx|.
 
 use super::prelude::*;
 use super::sigmoid::{self, Sigmoid};
@@ -28,7 +28,8 @@ impl Definition for Softplus {
             return visitor.visit::<Self>(constants([]));
         }
         // 1/β must not overflow, so part of it may wait until the exponential has been applied.
-        let boost = if beta < 1e-30 { 2f64.powi(64) } else { 1.0 };
+        let tiny = if settings.arithmetic == Dtype::F64 { 1e-307 } else { 1e-37 };
+        let boost = if beta < tiny { 2f64.powi(64) } else { 1.0 };
         let floor = lowered(lowered(underflow(settings.arithmetic, 0.0), boost), 1.0 / (beta * boost));
         visitor.visit::<Sharpened>(constants([beta, floor, boost]))
     }
@@ -39,16 +40,23 @@ impl Definition for Softplus {
     }
 }
 
+/// e − s²·P(s²), where ln(1 + e) = 2 atanh s = e − s·that and s = e/(2 + e).
+#[inline(always)]
+fn shortfall<V: Lanes>(e: V, s: V, dtype: Dtype) -> V {
+    let coefficients = match dtype {
+        Dtype::Bf16 => ATANH_BF16,
+        Dtype::F16 => ATANH_F16,
+        Dtype::F32 => ATANH_F32,
+        Dtype::F64 => ATANH_F64,
+    };
+    (-(s * s)).mul_add(polynomial(s * s, coefficients), e)
+}
+
 /// ln(1 + e)/e for e in [0, 1].
 #[inline(always)]
-fn log1p_ratio<V: Lanes>(e: V, dtype: Dtype) -> V {
-    let coefficients = match dtype {
-        Dtype::Bf16 => LOG1P_RATIO_BF16,
-        Dtype::F16 => LOG1P_RATIO_F16,
-        Dtype::F32 => LOG1P_RATIO_F32,
-        Dtype::F64 => LOG1P_RATIO_F64,
-    };
-    polynomial(e, coefficients)
+fn log1p_ratio<V: Lanes>(e: V) -> V {
+    let reciprocal = e.splat(1.0) / (e + 2.0);
+    (-reciprocal).mul_add(shortfall(e, e * reciprocal, precision::<V>()), 1.0)
 }
 
 impl Formula for Softplus {
@@ -57,7 +65,7 @@ impl Formula for Softplus {
     #[inline(always)]
     fn value<V: Lanes>(x: V, _: &Constants<V>) -> V {
         let Logistic { decay, small, .. } = sigmoid::logistic(x);
-        x.at_least(0.0) + decay.times(log1p_ratio(small, precision::<V>()))
+        x.at_least(0.0) + decay.times(log1p_ratio(small))
     }
 
     #[inline(always)]
@@ -72,8 +80,9 @@ impl Formula for Softplus {
 
     #[inline(always)]
     fn core_value<V: Vectors, E: Element>(x: V, _: &Constants<V>, _: &Notes) -> V {
-        let decay = Growth::new(x.abs(), -1.0, Grade::Fine.or_half(E::DTYPE)).value();
-        decay.mul_add(log1p_ratio(decay, E::DTYPE), x.at_least(0.0))
+        let growth = Growth::new(x.abs(), -1.0, Grade::Fine.or_half(E::DTYPE));
+        let (e, s) = (growth.value(), growth.value() / (growth.value() + 2.0));
+        x.at_least(0.0) + (-s).mul_add(shortfall(e, s, E::DTYPE), e)
     }
 
     #[inline(always)]
@@ -99,7 +108,7 @@ impl Formula for Sharpened {
     #[inline(always)]
     fn value<V: Lanes>(x: V, &[beta, floor, boost, ..]: &Constants<V>) -> V {
         let Logistic { decay, small, .. } = Self::logistic(x, beta, floor);
-        let bulge = decay.times_any(log1p_ratio(small, precision::<V>()) / (beta * boost));
+        let bulge = decay.times_any(log1p_ratio(small) / (beta * boost));
         bulge.mul_add(boost, x.at_least(0.0))
     }
 
@@ -109,8 +118,8 @@ impl Formula for Sharpened {
     }
 
     #[inline(always)]
-    fn curvature<V: Lanes>(x: V, &[beta, floor, ..]: &Constants<V>) -> V {
-        let logistic = Self::logistic(x, beta, floor);
+    fn curvature<V: Lanes>(x: V, &[beta, ..]: &Constants<V>) -> V {
+        let logistic = Self::logistic(x, beta, x.splat(-horizon::<V>()));
         logistic.decay.times_any(beta / logistic.square())
     }
 }

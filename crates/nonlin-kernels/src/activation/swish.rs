@@ -117,7 +117,7 @@ impl Swish {
 
     /// βx, held within reason, what rounding it lost, and σ(βx).
     #[inline(always)]
-    fn logistic<V: Lanes>(x: V, &[beta, floor, _, bound, ..]: &Constants<V>) -> (V, V, Logistic<V>) {
+    fn logistic<V: Lanes>(x: V, &[beta, _, _, bound, ..]: &Constants<V>, floor: V) -> (V, V, Logistic<V>) {
         let x = x.within(bound);
         let z = x * beta;
         let error = x.product_error(beta, z).unless(z.abs().above(FAR), 0.0);
@@ -140,22 +140,19 @@ impl Formula for Swish {
 
     #[inline(always)]
     fn value<V: Lanes>(x: V, k: &Constants<V>) -> V {
-        Self::logistic(x, k).2.times_any(x)
+        Self::logistic(x, k, k[1]).2.times_any(x)
     }
 
     #[inline(always)]
     fn slope<V: Lanes>(x: V, k: &Constants<V>) -> V {
-        // A small β lowers the floor for the value's sake, past what a bounded factor's product can take.
-        let mut k = *k;
-        k[1] = x.splat(underflow(precision::<V>(), 1.0));
-        let (z, error, logistic) = Self::logistic(x, &k);
+        let (z, error, logistic) = Self::logistic(x, k, x.splat(underflow(precision::<V>(), 1.0)));
         logistic.swish_slope(z + 1.0 + error)
     }
 
     #[inline(always)]
     fn curvature<V: Lanes>(x: V, k: &Constants<V>) -> V {
-        let (z, _, logistic) = Self::logistic(x, k);
-        logistic.decay.times_any(z.mul_add(logistic.bend(), 2.0) / logistic.square()) * k[0]
+        let (z, _, logistic) = Self::logistic(x, k, x.splat(-horizon::<V>()));
+        logistic.decay.times_any(k[0] / logistic.square()) * z.mul_add(logistic.bend(), 2.0)
     }
 
     #[inline(always)]
@@ -187,7 +184,7 @@ impl Formula for SwishInBeta {
 
     #[inline(always)]
     fn slope<V: Lanes>(x: V, k: &Constants<V>) -> V {
-        let (_, _, logistic) = Swish::logistic(x, k);
+        let (_, _, logistic) = Swish::logistic(x, k, k[1]);
         let a = x.abs().at_most(f64::MAX);
         logistic.decay.times_any(a / logistic.square()) * a
     }

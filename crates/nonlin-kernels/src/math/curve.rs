@@ -45,7 +45,7 @@ impl Curves {
     /// Finds the rows for `x`. Done a turn before they are fetched, this hides its long latency.
     #[inline(always)]
     pub(crate) fn note_rows<V: Vectors>(&self, x: V, notes: &mut Notes) {
-        (x.abs() + self.row_rounder()).note_rows(notes, 0);
+        (x.abs() + self.row_rounder()).note_rows(notes);
     }
 
     /// One of these curves at `a`, whose rows have been noted.
@@ -53,7 +53,7 @@ impl Curves {
     pub(crate) fn at<V: Vectors>(&self, curve: &Curve, a: V, notes: &Notes) -> V {
         if const { matches!(V::LOOKUP, Lookup::Rows) } {
             let offset = a - ((a + self.row_rounder()) - self.row_rounder());
-            let [c0, c1, c2, c3] = a.fetch_rows(curve.rows, notes, 0);
+            let [c0, c1, c2, c3] = a.fetch_rows(curve.rows, notes);
             return c3.mul_add(offset, c2).mul_add(offset, c1).mul_add(offset, c0);
         }
         let [linear, quadratic] = self.column_index;
@@ -63,7 +63,7 @@ impl Curves {
         let mut sum = piece.lookup(&curve.columns[power]);
         while power > 0 {
             power -= 1;
-            sum = sum.mul_add(offset, piece.lookup(&curve.columns[power]));
+            sum = sum.mul_add(offset, piece.lookup(&curve.columns[power])).in_step();
         }
         sum
     }

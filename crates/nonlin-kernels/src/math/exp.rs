@@ -34,6 +34,11 @@ pub const fn underflow(dtype: Dtype, powers: f64) -> f64 {
     }
 }
 
+/// The |z| past which e^z takes every finite factor out of range.
+pub const fn horizon<V: Lanes>() -> f64 {
+    -2.2 * underflow(precision::<V>(), 0.0)
+}
+
 /// The z below which |`factor`| · e^z is subnormal, given the `floor` for a factor of 1.
 #[inline]
 pub fn lowered(floor: f64, factor: f64) -> f64 {

@@ -31,13 +31,13 @@ impl Grade {
 /// `rate`. In f32 it takes one step, which costs 2e-9·n of relative error.
 #[inline(always)]
 pub(super) fn reduce<V: Lanes>(x: V, rate: f64, rounder: f64) -> (V, V) {
-    let rounded = x.mul_add(rate * LOG2_E, rounder);
-    let n = rounded - rounder;
+    let rounded = x.mul_add(rate * LOG2_E, rounder).in_step();
+    let n = (rounded - rounder).in_step();
     if const { V::DOUBLE } {
         let (ln_2, ln_2_rest) = ln_2_parts::<V>();
         (rounded, n.mul_add(-ln_2_rest / rate, n.mul_add(-ln_2 / rate, x)))
     } else {
-        (rounded, n.mul_add(-LN_2 / rate, x))
+        (rounded, n.mul_add(-LN_2 / rate, x).in_step())
     }
 }
 
@@ -94,7 +94,7 @@ impl<V: Vectors> Growth<V> {
         } else {
             rounded.shift_into_exponent()
         };
-        Self { scale, near_one: scaled_polynomial(r, coefficients, rate, 1).mul_add(r, 1.0) }
+        Self { scale, near_one: scaled_polynomial(r, coefficients, rate, 1).mul_add(r, 1.0).in_step() }
     }
 
     /// The exponential itself.

@@ -44,13 +44,15 @@ impl<V: Lanes> Logistic<V> {
     /// x·σ(z), for x about as large as z.
     #[inline(always)]
     pub fn times(self, x: V) -> V {
-        self.by_side(self.decay.times(x), x) / (self.small + 1.0)
+        let quotient = x / (self.small + 1.0);
+        self.by_side(self.decay.times(quotient), quotient)
     }
 
     /// x·σ(z), for any x.
     #[inline(always)]
     pub fn times_any(self, x: V) -> V {
-        self.by_side(self.decay.times_any(x), x) / (self.small + 1.0)
+        let quotient = x / (self.small + 1.0);
+        self.by_side(self.decay.times_any(quotient), quotient)
     }
 
     /// `factor`·σ′(z).
@@ -68,8 +70,8 @@ impl<V: Lanes> Logistic<V> {
     /// The derivative of x·σ(z), given 1 + x·dz/dx.
     #[inline(always)]
     pub fn swish_slope(self, one_plus_stretch: V) -> V {
-        let negative = self.decay.times(one_plus_stretch + self.small);
-        let positive = self.small.mul_add(one_plus_stretch, 1.0);
-        self.by_side(negative, positive) / self.square()
+        let (negative, positive) = (one_plus_stretch + self.small, self.small.mul_add(one_plus_stretch, 1.0));
+        let quotient = self.by_side(negative, positive) / self.square();
+        self.by_side(self.decay.times(quotient), quotient)
     }
 }

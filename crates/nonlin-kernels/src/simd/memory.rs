@@ -3,11 +3,8 @@
 use fearless_simd::prelude::*;
 use half::bf16;
 
-use super::{Pair, Unit, Vector, Vectors};
+use super::{Block, Unit};
 use crate::Element;
-
-/// The four registers that one turn of a loop works on.
-pub(crate) type Block<U> = Pair<Pair<Vector<U>>>;
 
 /// How to store a result.
 #[derive(Clone, Copy)]
@@ -18,101 +15,104 @@ pub(crate) struct Store {
     pub inexact: bool,
 }
 
+/// Where in a block each of its registers lies, in elements.
+///
+/// A short block's registers overlap instead of passing its end, which needs no masks and no padding.
+#[derive(Clone, Copy)]
+pub(crate) struct Places(pub [usize; 4]);
+
 /// A unit that computes on elements of type `E`.
 ///
 /// Lanes may hold the elements in any order, so long as a store undoes what a load did.
-///
-/// # Safety
-/// For every method, the pointer must be valid for as many elements as there are lanes.
 pub(crate) trait Access<E: Element>: Unit {
-    unsafe fn load_pair(simd: Self::Simd, from: *const E) -> Pair<Vector<Self>>;
-    unsafe fn store_pair(to: *mut E, x: Pair<Vector<Self>>, how: Store);
+    /// The elements in one access, and so in the shortest block.
+    const SHORTEST: usize = Block::<Self>::REGISTER;
 
+    /// The places for a block of `len` elements, from [`SHORTEST`](Self::SHORTEST) up.
     #[inline(always)]
-    unsafe fn load(simd: Self::Simd, from: *const E) -> Block<Self> {
-        let half = <Block<Self>>::LEN / 2;
-        // SAFETY: both halves lie within the block.
-        unsafe { Pair(Self::load_pair(simd, from), Self::load_pair(simd, from.add(half))) }
+    fn places(len: usize) -> Places {
+        let (step, last) = (Self::SHORTEST, len - Self::SHORTEST);
+        Places([0, last.min(step), last.min(2 * step), last.min(3 * step)])
     }
 
-    #[inline(always)]
-    unsafe fn store(to: *mut E, x: Block<Self>, how: Store) {
-        // SAFETY: both halves lie within the block.
-        unsafe {
-            Self::store_pair(to, x.0, how);
-            Self::store_pair(to.add(<Block<Self>>::LEN / 2), x.1, how);
-        }
-    }
+    /// # Safety
+    /// The block that the places are for must be valid to read.
+    unsafe fn load(simd: Self::Simd, from: *const E, places: Places) -> Block<Self>;
+
+    /// # Safety
+    /// The block that the places are for must be valid to write, and aligned as `how` requires.
+    unsafe fn store(to: *mut E, places: Places, x: Block<Self>, how: Store);
 }
 
-/// Reads the `index`th register at `from`.
-///
-/// # Safety
-/// It must be valid to read.
-#[inline(always)]
-pub(super) unsafe fn read<U: Unit, E>(_: U::Simd, from: *const E, index: usize) -> Vector<U> {
-    // SAFETY: any bits are a valid vector, and the token in it is one that the caller holds.
-    Vector(unsafe { from.cast::<U::Float>().add(index).read_unaligned() })
-}
-
-/// Writes the `index`th register at `to`.
-///
-/// # Safety
-/// It must be valid to write, and aligned as `how` requires.
-#[inline(always)]
-pub(super) unsafe fn write<U: Unit, E>(to: *mut E, index: usize, x: Vector<U>, how: Store) {
-    // SAFETY: the caller vouches for the address.
-    unsafe {
-        let to = to.cast::<U::Float>().add(index);
-        if how.streamed { U::stream(to.cast(), x.0) } else { to.write_unaligned(x.0) }
-    }
-}
-
-/// Implements [`Access`] for the type that the unit's lanes already have.
-macro_rules! native_access {
-    ($($unit:ty: $element:ty),*) => {$(
+/// Implements [`Access`] with one access for each register, from functions that convert the bits in memory.
+macro_rules! access {
+    ($unit:ty, $element:ty as $bits:ty, |$simd:pat_param, $loaded:ident| $widen:expr, |$x:ident| $narrow:expr, $stream:expr) => {
         impl $crate::simd::Access<$element> for $unit {
             #[inline(always)]
-            unsafe fn load_pair(simd: Self::Simd, from: *const $element) -> Pair<Vector<Self>> {
-                // SAFETY: the caller vouches for two registers.
-                unsafe { Pair(memory::read(simd, from, 0), memory::read(simd, from, 1)) }
+            unsafe fn load($simd: Self::Simd, from: *const $element, places: Places) -> Block<Self> {
+                // SAFETY: the caller vouches for each place, and holds the instruction set's token.
+                Block(unsafe {
+                    each!(place in places => {
+                        let $loaded = from.add(place).cast::<$bits>().read_unaligned();
+                        $widen
+                    })
+                })
             }
 
             #[inline(always)]
-            unsafe fn store_pair(to: *mut $element, x: Pair<Vector<Self>>, how: Store) {
-                // SAFETY: the caller vouches for two registers.
+            unsafe fn store(to: *mut $element, places: Places, x: Block<Self>, how: Store) {
+                // SAFETY: the caller vouches for each place and its alignment.
                 unsafe {
-                    memory::write(to, 0, x.0, how);
-                    memory::write(to, 1, x.1, how);
+                    let bits: ([$bits; 4],) = (each!($x in x => $narrow),);
+                    if how.streamed {
+                        each!(place in places, bits in bits => $stream(to.add(place).cast(), bits));
+                    } else {
+                        each!(place in places, bits in bits => to.add(place).cast::<$bits>().write_unaligned(bits));
+                    }
                 }
             }
         }
+    };
+    ($($unit:ty: $element:ty),*) => {$(
+        access!($unit, $element as <$unit as Unit>::Float, |_, x| x, |x| x, <$unit as Unit>::stream);
     )*};
 }
-pub(super) use native_access;
+pub(super) use access;
 
-/// Even elements go to one register and odd ones to the other, which takes no shuffle.
+/// One access fills two registers, with the even and the odd elements, which takes no shuffle.
 impl<U: Unit<Float: SimdBase<U::Simd, Element = f32>>> Access<bf16> for U {
+    const SHORTEST: usize = 2 * Block::<U>::REGISTER;
+
     #[inline(always)]
-    unsafe fn load_pair(simd: U::Simd, from: *const bf16) -> Pair<Vector<U>> {
-        // SAFETY: the caller vouches for two registers' lanes, which are one register of bf16.
-        let both = unsafe { read::<U, _>(simd, from, 0) }.0.to_bits();
-        let (even, odd) = (both << 16u32, both & 0xffff_0000);
-        Pair(Vector(SimdFloat::from_bits(even)), Vector(SimdFloat::from_bits(odd)))
+    unsafe fn load(_: U::Simd, from: *const bf16, Places([_, second, ..]): Places) -> Block<U> {
+        // SAFETY: the caller vouches for both places, and holds the token that is in a vector.
+        let (first, second) = unsafe {
+            (from.cast::<U::Float>().read_unaligned(), from.add(second).cast::<U::Float>().read_unaligned())
+        };
+        let (first, second) = (first.to_bits(), second.to_bits());
+        let bits = ([first << 16u32, first & 0xffff_0000, second << 16u32, second & 0xffff_0000],);
+        Block(each!(bits in bits => SimdFloat::from_bits(bits)))
     }
 
     // A NaN here is the default one or came from a bf16, so its low half is zero and never carries.
     #[inline(always)]
-    unsafe fn store_pair(to: *mut bf16, x: Pair<Vector<U>>, how: Store) {
-        let (mut even, mut odd) = (x.0.0.to_bits(), x.1.0.to_bits());
-        if how.inexact {
-            (even, odd) = (even + 0x8000, odd + 0x8000);
+    unsafe fn store(to: *mut bf16, Places([_, second, ..]): Places, x: Block<U>, how: Store) {
+        let [a, b, c, d] = if how.inexact {
+            each!(x in x => x.to_bits() + 0x8000)
         } else {
-            even += ((even >> 16u32) & 1) + 0x7fff;
-            odd += ((odd >> 16u32) & 1) + 0x7fff;
+            each!(x in x => x.to_bits() + 0x7fff + ((x.to_bits() >> 16u32) & 1))
+        };
+        let low: U::Float = SimdFloat::from_bits((a >> 16u32) | (b & 0xffff_0000));
+        let high: U::Float = SimdFloat::from_bits((c >> 16u32) | (d & 0xffff_0000));
+        // SAFETY: the caller vouches for both places and their alignment.
+        unsafe {
+            if how.streamed {
+                U::stream(to.cast(), low);
+                U::stream(to.add(second).cast(), high);
+            } else {
+                to.cast::<U::Float>().write_unaligned(low);
+                to.add(second).cast::<U::Float>().write_unaligned(high);
+            }
         }
-        let both = SimdFloat::from_bits((even >> 16u32) | (odd & 0xffff_0000));
-        // SAFETY: as for the load.
-        unsafe { write(to, 0, Vector::<U>(both), how) }
     }
 }

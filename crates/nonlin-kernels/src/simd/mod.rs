@@ -3,19 +3,29 @@
 //! `fearless_simd` supplies the arithmetic, and its tokens prove that an instruction set is present. A
 //! [`Unit`] adds what it lacks: table lookups, f16 conversion and stores that bypass the cache.
 
+/// The expression for each register, with each name bound to that register of the block beside it.
+macro_rules! each {
+    ($($name:ident in $block:expr),+ => $body:expr) => {
+        [
+            { $(let $name = $block.0[0];)+ $body },
+            { $(let $name = $block.0[1];)+ $body },
+            { $(let $name = $block.0[2];)+ $body },
+            { $(let $name = $block.0[3];)+ $body },
+        ]
+    };
+}
+
+mod block;
 mod memory;
 #[cfg(all(target_arch = "aarch64", target_endian = "little"))]
 pub(crate) mod neon;
-mod pair;
 pub(crate) mod portable;
-mod vector;
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod x86;
 
+pub(crate) use block::Block;
 use fearless_simd::{Simd, SimdFloat};
-pub(crate) use memory::{Access, Block, Store};
-pub(crate) use pair::Pair;
-pub(crate) use vector::Vector;
+pub(crate) use memory::{Access, Places, Store};
 
 use crate::Lanes;
 
@@ -45,21 +55,9 @@ pub enum Lookup {
 
 /// Lanes in the CPU's registers, with what fast paths need beyond arithmetic.
 pub trait Vectors: Lanes {
-    /// A single register of them.
-    type Register: Vectors;
-    /// The number of lanes.
-    const LEN: usize;
     /// Which lookups may be called.
     const LOOKUP: Lookup;
 
-    /// The lane-wise largest magnitude among the registers. NaN is the largest of all.
-    fn peak(self) -> Self::Register;
-    /// The lane-wise larger of two magnitudes, in the order of [`peak`](Self::peak).
-    fn higher(self, other: Self) -> Self;
-    /// Whether any of these magnitudes is NaN or above the bound.
-    fn any_above(self, bound: Self) -> bool;
-    /// The first register.
-    fn first(self) -> Self::Register;
     /// The same number, except that a subnormal one may become zero where that is cheap.
     fn flush_subnormal(self) -> Self;
     /// The entry that each lane's lowest four bits name.
@@ -67,9 +65,9 @@ pub trait Vectors: Lanes {
     /// `other` with `self << shift` added to its bits.
     fn add_shifted_bits(self, shift: u32, other: Self) -> Self;
     /// Writes down the rows that the lanes' lowest bits name.
-    fn note_rows(self, notes: &mut Notes, first: usize);
+    fn note_rows(self, notes: &mut Notes);
     /// The noted rows' coefficients. `self` only lends its context.
-    fn fetch_rows(self, rows: &Rows, notes: &Notes, first: usize) -> [Self; 4];
+    fn fetch_rows(self, rows: &Rows, notes: &Notes) -> [Self; 4];
 }
 
 /// Byte offsets into [`Rows`], one for each lane, always in bounds. They pass through memory because
@@ -107,6 +105,12 @@ pub(crate) trait Unit: Copy + 'static {
     unsafe fn token() -> Self::Simd;
 
     fn splat(simd: Self::Simd, constant: f64) -> Self::Float;
+
+    /// See [`Lanes::in_step`].
+    #[inline(always)]
+    fn in_step(registers: [Self::Float; 4]) -> [Self::Float; 4] {
+        registers
+    }
 
     #[inline(always)]
     fn flush_subnormal(x: Self::Float) -> Self::Float {

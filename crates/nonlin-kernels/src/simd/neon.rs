@@ -5,15 +5,15 @@ use std::arch::aarch64::*;
 use fearless_simd::{Neon, SimdInto};
 use half::f16;
 
-use super::memory::{self, native_access};
-use super::{Access, Lookup, Notes, Pair, Rows, Store, Unit, Vector, unit_basics};
+use super::memory::access;
+use super::{Block, Lookup, Notes, Places, Rows, Store, Unit, unit_basics};
 
 #[derive(Clone, Copy)]
 pub(crate) struct NeonF32;
 #[derive(Clone, Copy)]
 pub(crate) struct NeonF64;
 
-native_access!(NeonF32: f32, NeonF64: f64);
+access!(NeonF32: f32, NeonF64: f64);
 
 impl Unit for NeonF32 {
     unit_basics!(Neon, f32x4, f32, Neon::assume_supported());
@@ -44,23 +44,10 @@ impl Unit for NeonF64 {
     unit_basics!(Neon, f64x2, f64, Neon::assume_supported());
 }
 
-impl Access<f16> for NeonF32 {
-    #[inline(always)]
-    unsafe fn load_pair(simd: Neon, from: *const f16) -> Pair<Vector<Self>> {
-        // SAFETY: the caller vouches for eight elements.
-        unsafe {
-            let packed = from.cast::<float16x8_t>().read_unaligned();
-            let [low, _]: [float16x4_t; 2] = std::mem::transmute(packed);
-            Pair(Vector(vcvt_f32_f16(low).simd_into(simd)), Vector(vcvt_high_f32_f16(packed).simd_into(simd)))
-        }
-    }
-
-    #[inline(always)]
-    unsafe fn store_pair(to: *mut f16, x: Pair<Vector<Self>>, _: Store) {
-        // SAFETY: the caller vouches for eight elements.
-        unsafe {
-            let packed = vcvt_high_f16_f32(vcvt_f16_f32(x.0.0.into()), x.1.0.into());
-            to.cast::<float16x8_t>().write_unaligned(packed);
-        }
-    }
-}
+access!(
+    NeonF32,
+    f16 as float16x4_t,
+    |simd, bits| vcvt_f32_f16(bits).simd_into(simd),
+    |x| vcvt_f16_f32(x.into()),
+    std::ptr::write_unaligned
+);

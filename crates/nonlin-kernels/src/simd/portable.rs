@@ -2,8 +2,8 @@
 
 use fearless_simd::prelude::*;
 
-use super::memory::{self, native_access};
-use super::{Access, Pair, Store, Unit, Vector, unit_basics};
+use super::memory::access;
+use super::{Block, Places, Store, Unit, unit_basics};
 
 #[cfg(not(target_arch = "x86_64"))]
 use fearless_simd::Fallback as Baseline;
@@ -23,23 +23,11 @@ impl<const DOUBLE: bool> Unit for Portable<DOUBLE> {
     const BOUNDS_KEEP_NAN: bool = cfg!(target_arch = "x86_64");
 }
 
-native_access!(Portable<true>: f64);
-
-impl Access<f32> for Portable<false> {
-    #[inline(always)]
-    unsafe fn load_pair(simd: Baseline, from: *const f32) -> Pair<Vector<Self>> {
-        // SAFETY: the caller vouches for four elements.
-        let [a, b, c, d] = unsafe { from.cast::<[f32; 4]>().read() };
-        Pair(
-            Vector(Self::Float::load_array(simd, [a.into(), b.into()])),
-            Vector(Self::Float::load_array(simd, [c.into(), d.into()])),
-        )
-    }
-
-    #[inline(always)]
-    unsafe fn store_pair(to: *mut f32, x: Pair<Vector<Self>>, _: Store) {
-        let ([a, b], [c, d]) = (x.0.0.to_array(), x.1.0.to_array());
-        // SAFETY: the caller vouches for four elements.
-        unsafe { to.cast::<[f32; 4]>().write([a as f32, b as f32, c as f32, d as f32]) }
-    }
-}
+access!(Portable<true>: f64);
+access!(
+    Portable<false>,
+    f32 as [f32; 2],
+    |simd, pair| Self::Float::load_array(simd, [pair[0].into(), pair[1].into()]),
+    |x| [x[0] as f32, x[1] as f32],
+    std::ptr::write_unaligned
+);

@@ -5,8 +5,8 @@ use std::arch::x86_64::*;
 use fearless_simd::{Avx2, Avx512, ExtractToken, SimdInto};
 use half::f16;
 
-use super::memory::{self, native_access};
-use super::{Access, Column, Lookup, Notes, Pair, Rows, Store, Unit, Vector, unit_basics};
+use super::memory::access;
+use super::{Block, Column, Lookup, Notes, Places, Rows, Store, Unit, unit_basics};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Avx2F32;
@@ -17,21 +17,42 @@ pub(crate) struct Avx512F32;
 #[derive(Clone, Copy)]
 pub(crate) struct Avx512F64;
 
-native_access!(Avx2F32: f32, Avx2F64: f64, Avx512F32: f32, Avx512F64: f64);
+access!(Avx2F32: f32, Avx2F64: f64, Avx512F32: f32, Avx512F64: f64);
 
-macro_rules! streams_with {
-    ($intrinsic:ident) => {
+macro_rules! x86_basics {
+    ($register:ty, $class:ident, $feature:literal, $stream:ident) => {
         #[inline(always)]
         unsafe fn stream(to: *mut u8, x: Self::Float) {
             // SAFETY: the caller vouches for the address and its alignment.
-            unsafe { $intrinsic(to.cast(), x.into()) }
+            unsafe { $stream(to.cast(), x.into()) }
+        }
+
+        #[inline(always)]
+        fn in_step(registers: [Self::Float; 4]) -> [Self::Float; 4] {
+            #[inline]
+            #[target_feature(enable = $feature)]
+            fn tie([mut a, mut b, mut c, mut d]: [$register; 4]) -> [$register; 4] {
+                // SAFETY: there is no instruction here.
+                unsafe {
+                    std::arch::asm!(
+                        "/* {0} {1} {2} {3} */",
+                        inout($class) a, inout($class) b, inout($class) c, inout($class) d,
+                        options(pure, nomem, nostack, preserves_flags),
+                    );
+                }
+                [a, b, c, d]
+            }
+            let (simd, registers) = (registers[0].token(), (registers,));
+            // SAFETY: the registers prove the instruction set.
+            let tied = (unsafe { tie(each!(x in registers => x.into())) },);
+            each!(x in tied => x.simd_into(simd))
         }
     };
 }
 
 impl Unit for Avx2F32 {
     unit_basics!(Avx2, f32x8, f32, Avx2::assume_supported());
-    streams_with!(_mm256_stream_ps);
+    x86_basics!(__m256, ymm_reg, "avx", _mm256_stream_ps);
 
     // An eight-way permute takes two cycles on Zen 3, and a fit over eight pieces needs ten of them.
     const LOOKUP: Lookup = if cfg!(feature = "model-avx512") { Lookup::Columns } else { Lookup::Rows };
@@ -72,7 +93,7 @@ impl Unit for Avx2F32 {
 
 impl Unit for Avx512F32 {
     unit_basics!(Avx512, f32x16, f32, Avx512::assume_supported());
-    streams_with!(_mm512_stream_ps);
+    x86_basics!(__m512, zmm_reg, "avx512f", _mm512_stream_ps);
 
     const LOOKUP: Lookup = Lookup::Columns;
 
@@ -99,48 +120,25 @@ impl Unit for Avx512F32 {
 
 impl Unit for Avx2F64 {
     unit_basics!(Avx2, f64x4, f64, Avx2::assume_supported());
-    streams_with!(_mm256_stream_pd);
+    x86_basics!(__m256d, ymm_reg, "avx", _mm256_stream_pd);
 }
 
 impl Unit for Avx512F64 {
     unit_basics!(Avx512, f64x8, f64, Avx512::assume_supported());
-    streams_with!(_mm512_stream_pd);
+    x86_basics!(__m512d, zmm_reg, "avx512f", _mm512_stream_pd);
 }
 
-macro_rules! f16_access {
-    ($unit:ty, $packed:ty, $widen:ident, $narrow:ident, $stream:ident) => {
-        impl Access<f16> for $unit {
-            #[inline(always)]
-            unsafe fn load_pair(simd: Self::Simd, from: *const f16) -> Pair<Vector<Self>> {
-                // SAFETY: the caller vouches for two half-width registers.
-                unsafe {
-                    let from = from.cast::<$packed>();
-                    Pair(
-                        Vector($widen(from.read_unaligned()).simd_into(simd)),
-                        Vector($widen(from.add(1).read_unaligned()).simd_into(simd)),
-                    )
-                }
-            }
-
-            #[inline(always)]
-            unsafe fn store_pair(to: *mut f16, x: Pair<Vector<Self>>, how: Store) {
-                // SAFETY: the caller vouches for two half-width registers, and for their alignment.
-                unsafe {
-                    let to = to.cast::<$packed>();
-                    let low = $narrow::<_MM_FROUND_TO_NEAREST_INT>(x.0.0.into());
-                    let high = $narrow::<_MM_FROUND_TO_NEAREST_INT>(x.1.0.into());
-                    if how.streamed {
-                        $stream(to, low);
-                        $stream(to.add(1), high);
-                    } else {
-                        to.write_unaligned(low);
-                        to.add(1).write_unaligned(high);
-                    }
-                }
-            }
-        }
-    };
-}
-
-f16_access!(Avx2F32, __m128i, _mm256_cvtph_ps, _mm256_cvtps_ph, _mm_stream_si128);
-f16_access!(Avx512F32, __m256i, _mm512_cvtph_ps, _mm512_cvtps_ph, _mm256_stream_si256);
+access!(
+    Avx2F32,
+    f16 as __m128i,
+    |simd, bits| _mm256_cvtph_ps(bits).simd_into(simd),
+    |x| _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(x.into()),
+    _mm_stream_si128
+);
+access!(
+    Avx512F32,
+    f16 as __m256i,
+    |simd, bits| _mm512_cvtph_ps(bits).simd_into(simd),
+    |x| _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(x.into()),
+    _mm256_stream_si256
+);
