@@ -10,7 +10,7 @@ import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import mpmath as mp  # type: ignore[import-untyped]
+import mpmath as mp
 
 Curve = Callable[[mp.mpf], mp.mpf]
 Surface = Callable[[mp.mpf, mp.mpf], mp.mpf]

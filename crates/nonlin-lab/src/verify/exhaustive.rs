@@ -76,7 +76,8 @@ fn run_blocks(
 }
 
 fn inputs_of(block: u32) -> [f32; BLOCK] {
-    array::from_fn(|index| f32::from_bits(block * BLOCK as u32 + index as u32))
+    let first = block * BLOCK as u32;
+    array::from_fn(|index| f32::from_bits(first | index as u32))
 }
 
 /// One quantity's true results over a block, to within [`MARGIN`].
@@ -141,12 +142,12 @@ impl Screen {
             ((got == 0.0) & (want.abs() < 0.999 * format.smallest_normal))
                 | ((got * want == f64::INFINITY) & (want.abs() > 1.001 * format.largest))
         };
-        let cleared: u64 = if outputs[0].is_normal() {
-            pairs().map(|pair| u64::from(is_close(pair))).sum()
+        let failed = if outputs[0].is_normal() {
+            pairs().fold(0, |failed, pair| failed | u64::from(!is_close(pair)))
         } else {
-            pairs().map(|pair| u64::from(is_close(pair) | is_out_of_range(pair))).sum()
+            pairs().fold(0, |failed, pair| failed | u64::from(!(is_close(pair) | is_out_of_range(pair))))
         };
-        self.fits && cleared == BLOCK as u64
+        self.fits && failed == 0
     }
 }
 
