@@ -108,7 +108,10 @@ impl Clamp {
             }
             Self::Input => visitor.visit_gate::<Silu, Clamped<false, false>>(with_limit(constants([]), 0.0)),
             Self::Output => {
-                let lag = silu_lag(limit).max(dtype.smallest());
+                let exact = silu_lag(limit).max(dtype.smallest());
+                // Rounded up, so that a gate just short of the kink stays open.
+                let lag = dtype.round_parameter(exact);
+                let lag = if lag < exact { (lag as f32).next_up().into() } else { lag };
                 visitor.visit_gate::<Silu, Clamped<true, false>>(with_limit(constants([]), lag))
             }
         }

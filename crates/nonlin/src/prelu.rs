@@ -6,8 +6,8 @@ use nonlin_kernels::{Function, Job, Kernel, Pass};
 use crate::error::same_length;
 use crate::settings::supported;
 use crate::sums::{CHUNK, chunks, in_parts, total, widened};
-use crate::threads::{for_each, threads_for};
-use crate::{About, Element, Error, Result, Role};
+use crate::threads::{for_each, run, threads_for};
+use crate::{About, Activation, Element, Error, Result, Role};
 
 /// Leaky ReLU with learned slopes: one in all, or one for each index of an axis.
 ///
@@ -115,6 +115,14 @@ impl<'a, T: Element> Prelu<'a, T> {
     }
 
     fn run(&self, x: Input<'_, T>, grad: Option<&[T]>, output: &mut [T]) {
+        if let [slope] = self.slopes
+            && let Ok(leaky) = Activation::LeakyRelu.with("alpha", slope.to_f64())
+        {
+            return match grad {
+                Some(grad) => run(&leaky.function(), Pass::Backward, Job::new([x, Slice(grad)], [output])),
+                None => run(&leaky.function(), Pass::Forward, Job::new([x], [output])),
+            };
+        }
         let pass = if grad.is_some() { Pass::BackwardWith } else { Pass::ForwardWith };
         let kernel = Kernel::new(&Function::Prelu, pass, supported());
         for_each(threads_for(output.len()), output.chunks_mut(PIECE).enumerate(), |(piece, output)| {

@@ -65,8 +65,15 @@ impl Definition for Selu {
 
 #[inline(always)]
 pub(super) fn resolve<V: Visitor>([alpha, gamma]: [f64; 2], dtype: Dtype, visitor: V) -> V::Output {
-    let depth = gamma * alpha;
-    let k = constants([depth, gamma, lowered(underflow(dtype, 0.0), depth)]);
+    // Where γα overflows, its smaller factor waits until the exponential has been applied.
+    let (depth, late) = match gamma * alpha {
+        depth if depth.abs() <= dtype.round_parameter(f64::MAX) => (depth, 1.0),
+        _ if alpha.abs() < gamma.abs() => (gamma, alpha),
+        _ => (alpha, gamma),
+    };
+    let floor = lowered(lowered(underflow(dtype, 0.0), depth), if late == 1.0 { 0.0 } else { late })
+        .max(2.2 * underflow(dtype, 0.0));
+    let k = constants([depth, gamma, floor, late]);
     match [alpha, gamma] {
         [1.0, 1.0] => visitor.visit::<ExponentialUnit<false>>(k),
         _ => visitor.visit::<ExponentialUnit<true>>(k),
@@ -85,9 +92,9 @@ impl<const SCALED: bool> ExponentialUnit<SCALED> {
 
     /// Both derivatives on the negative side.
     #[inline(always)]
-    fn decay<V: Lanes>(x: V, &[depth, _, floor, ..]: &Constants<V>) -> V {
+    fn decay<V: Lanes>(x: V, &[depth, _, floor, late, ..]: &Constants<V>) -> V {
         let decay = Exponential::new(x.at_most(0.0), None, floor);
-        if const { SCALED } { decay.times_any(depth) } else { decay.times(depth) }
+        if const { SCALED } { decay.times_any(depth) * late } else { decay.times(depth) }
     }
 }
 
@@ -98,7 +105,8 @@ impl<const SCALED: bool> Formula for ExponentialUnit<SCALED> {
     fn value<V: Lanes>(x: V, k: &Constants<V>) -> V {
         // With γ = 0 the limit at +∞ is 0.
         let x = if SCALED { x.at_most(x.splat(f64::INFINITY).unless(k[1].is_zero(), 1.0)) } else { x };
-        Self::join(x, exp_m1(x.within(64.0), precision::<V>()), k)
+        let value = Self::join(x, exp_m1(x.within(64.0), precision::<V>()), k);
+        if SCALED { value.unless(x.below(0.0), value * k[3]) } else { value }
     }
 
     #[inline(always)]
@@ -109,6 +117,12 @@ impl<const SCALED: bool> Formula for ExponentialUnit<SCALED> {
     #[inline(always)]
     fn curvature<V: Lanes>(x: V, k: &Constants<V>) -> V {
         Self::decay(x, k).unless(x.above(0.0), 0.0)
+    }
+
+    // The core forms know no late factor, so with one nothing is within reach.
+    #[inline(always)]
+    fn scale_reach<V: Lanes>(reach: V, &[_, _, _, late, ..]: &Constants<V>) -> V {
+        if SCALED { reach.unless(late.abs().above(1.0), -1.0) } else { reach }
     }
 
     #[inline(always)]
