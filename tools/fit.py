@@ -82,6 +82,11 @@ def polynomials() -> Iterator[str]:
         {0: 0.0, 1: 1.0}, BF16=2.2e-5, F16=1e-6, F32=2e-8, F64=3e-17,
     )  # fmt: skip
     yield from family(
+        "TANH", "tanh(r)/r in r², for |r| ≤ ln 2 / 4",
+        lambda _: relative(lambda square: mp.tanh(mp.sqrt(square)) / mp.sqrt(square), 0, (half_step / 2) ** 2),
+        {0: 1.0}, BF16=2.5e-5, F16=2e-6, F32=8e-8, F64=3e-17,
+    )  # fmt: skip
+    yield from family(
         "ATANH", "P in 2 atanh s = 2s + s³ P(s²) for s ≤ 1/3", lambda _: atanh(), {},
         BF16=2e-5, F16=1.6e-6, F32=1e-8, F64=1e-17,
     )  # fmt: skip

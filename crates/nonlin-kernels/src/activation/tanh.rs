@@ -1,7 +1,12 @@
-//! tanh |x| = m/(m + 2) with m = e^2|x| − 1, which does not cancel near 0. The derivative is 4σ′(2x).
+//! With x = n·ln 2/2 + r, s = 2ⁿ and t = tanh r, the addition formula gives
+//! tanh x = ((s − 1) + (s + 1)t)/((s + 1) + (s − 1)t), and t needs only a short odd polynomial.
+//! The derivative is 4σ′(2x).
 
 use super::prelude::*;
-use crate::math::exp::exp_m1;
+use crate::fitted::polynomials::{TANH_BF16, TANH_F16, TANH_F32, TANH_F64};
+use crate::math::exp::rounder;
+use crate::math::growth::reduce;
+use crate::math::polynomial;
 
 pub struct Tanh;
 
@@ -28,10 +33,20 @@ impl Definition for Tanh {
     }
 }
 
+/// For |x| ≤ 40.
 #[inline(always)]
-fn from_magnitude<V: Lanes>(a: V, sign: V, dtype: Dtype) -> V {
-    let m = exp_m1(a + a, dtype);
-    (m / (m + 2.0)).copysign(sign)
+fn by_addition<V: Lanes>(x: V, dtype: Dtype) -> V {
+    let coefficients = match dtype {
+        Dtype::Bf16 => TANH_BF16,
+        Dtype::F16 => TANH_F16,
+        Dtype::F32 => TANH_F32,
+        Dtype::F64 => TANH_F64,
+    };
+    let (rounded, r) = reduce(x, 2.0, rounder::<V>());
+    let (s, t) = (rounded.shift_into_exponent(), r * polynomial(r * r, coefficients));
+    // Negated, so that −0 keeps its sign.
+    let (above, below) = (s + 1.0, -(x.splat(1.0) - s));
+    above.mul_add(t, below) / below.mul_add(t, above)
 }
 
 #[inline(always)]
@@ -44,7 +59,7 @@ impl Formula for Tanh {
 
     #[inline(always)]
     fn value<V: Lanes>(x: V, _: &Constants<V>) -> V {
-        from_magnitude(x.abs().at_most(20.0), x, precision::<V>())
+        by_addition(x.within(20.0), precision::<V>())
     }
 
     #[inline(always)]
@@ -60,7 +75,7 @@ impl Formula for Tanh {
 
     #[inline(always)]
     fn core_value<V: Vectors, E: Element>(x: V, _: &Constants<V>, _: &Notes) -> V {
-        from_magnitude(x.abs().flush_subnormal(), x, E::DTYPE)
+        by_addition(x.flush_subnormal(), E::DTYPE)
     }
 
     #[inline(always)]

@@ -54,6 +54,26 @@ pub const EXPM1_F64: &[f64] = &[
     2.5063283622571647e-08,
 ];
 
+/// tanh(r)/r in r², for |r| ≤ ln 2 / 4; relative error 2.0e-05.
+pub const TANH_BF16: &[f64] = &[1.0, -0.3300488293170929];
+
+/// tanh(r)/r in r², for |r| ≤ ln 2 / 4; relative error 5.5e-08.
+pub const TANH_F16: &[f64] = &[1.0, -0.3333127200603485, 0.13110610842704773];
+
+/// tanh(r)/r in r², for |r| ≤ ln 2 / 4; relative error 5.5e-08.
+pub const TANH_F32: &[f64] = &[1.0, -0.3333127200603485, 0.13110610842704773];
+
+/// tanh(r)/r in r², for |r| ≤ ln 2 / 4; relative error 4.1e-18.
+pub const TANH_F64: &[f64] = &[
+    1.0,
+    -0.3333333333333248,
+    0.13333333332782482,
+    -0.05396825278010831,
+    0.021869370586219322,
+    -0.008857304784345068,
+    0.0034447914398841417,
+];
+
 /// P in 2 atanh s = 2s + s³ P(s²) for s ≤ 1/3; relative error 8.8e-06.
 pub const ATANH_BF16: &[f64] = &[0.664925217628479, 0.44895726442337036];
 

@@ -10,13 +10,14 @@ use crate::fitted::polynomials::{EXPM1_BF16, EXPM1_F16, EXPM1_F32, EXPM1_F64};
 use crate::{Dtype, Lanes};
 
 /// Adding this rounds to an integer, and leaves that integer's exponent field in the lowest bits.
-pub(super) const fn rounder<V: Lanes>() -> f64 {
+pub const fn rounder<V: Lanes>() -> f64 {
     if V::WIDE { (3u64 << 51) as f64 + 1023.0 } else { (3u64 << 22) as f64 + 127.0 }
 }
 
-/// ln 2 in two parts, the first so short that its product with any n is exact.
+/// ln 2 in two parts, the first so short that its product with any n is exact. Both are positive, so that
+/// reducing −0 gives −0.
 pub(super) const fn ln_2_parts<V: Lanes>() -> (f64, f64) {
-    let (short, rest) = (744_261_118.0 / (1u64 << 30) as f64, -4.200_915_072_681_084_6e-11);
+    let (short, rest) = (744_261_117.0 / (1u64 << 30) as f64, 8.893_134_238_886_677e-10);
     let shorter = 22_713.0 / 32_768.0;
     if V::WIDE { (short, rest) } else { (shorter, (short - shorter) + rest) }
 }

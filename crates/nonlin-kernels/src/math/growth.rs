@@ -30,7 +30,7 @@ impl Grade {
 /// Splits `rate * x` into a rounded multiple n of ln 2 and a remainder, which is still to be scaled by
 /// `rate`. In f32 it takes one step, which costs 2e-9·n of relative error.
 #[inline(always)]
-pub(super) fn reduce<V: Lanes>(x: V, rate: f64, rounder: f64) -> (V, V) {
+pub fn reduce<V: Lanes>(x: V, rate: f64, rounder: f64) -> (V, V) {
     let rounded = x.mul_add(rate * LOG2_E, rounder).in_step();
     let n = (rounded - rounder).in_step();
     if const { V::DOUBLE } {
