@@ -80,7 +80,7 @@ pub trait Element: sealed::Sealed + Copy + Default + Debug + PartialOrd + Send +
     /// The same number, exactly.
     fn to_f64(self) -> f64;
 
-    /// The nearest number of this type.
+    /// The number rounded to this type, by way of f32 for the 16-bit ones.
     fn from_f64(value: f64) -> Self;
 
     /// [`to_f64`](Self::to_f64) over slices of equal length.

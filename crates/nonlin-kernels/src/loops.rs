@@ -7,7 +7,7 @@ use fearless_simd::Simd;
 use crate::formula::Method;
 use crate::gating::Gating;
 use crate::pass::{Derivatives, Needs, Pass, Step};
-use crate::simd::{Access, Block, Lookup, Notes, Store, Unit};
+use crate::simd::{Access, Block, Lookup, Notes, Store, Unit, prefetch_after};
 use crate::{Constants, Element, Formula, Lanes};
 
 /// Where a pass's arrays start. Those that it lacks are never touched.
@@ -175,6 +175,10 @@ unsafe fn each_block<F: Formula, G: Gating, S: Step, U: Access<E>, E: Element>(
             let third =
                 if const { S::PASS.inputs() > 2 } { U::load(simd, third.add(start), places) } else { x };
             let results = S::finish::<F, G, _>([x, second, third], found, &k);
+            if streamed {
+                // The hardware's own prefetcher stops at each page's end, and a long formula then waits.
+                prefetch_after(first.add(start), step);
+            }
             U::store(outputs[0].add(start), places, results[0], how);
             if const { S::PASS.outputs() > 1 } {
                 U::store(outputs[1].add(start), places, results[1], how);

@@ -130,7 +130,7 @@ fn gate_gradients<F: Formula, G: Gating, V: Lanes>(
     let (through_gate, through_value) = (zero_where(F::flat(gate, k), through_gate), one_before * grad);
     match G::held(gate, value, k) {
         Some([gate_held, value_held]) => [
-            through_gate.unless(gate_held, 0.0),
+            through_gate.unless(gate_held, 0.0).with_nan_of(value),
             through_value.unless(value_held, 0.0).with_nan_of(value).with_nan_of(gate),
         ],
         None => [through_gate, through_value],

@@ -189,11 +189,15 @@ fn awkward() {
         shifted(|x| x * 1e-20),
         shifted(|x| x * 1e-40),
         shifted(|_| f32::NAN),
-        shifted(|x| if x < -4.2 { -40.0 } else { x }),
+        shifted(|x| if x < -3.0 { -95.0 } else { x }),
     ];
-    for (name, pass) in [("forward", forward::<f32> as fn(_, &[f32]) -> _), ("backward", backward::<f32>)] {
-        let title = format!("f32 {name} on awkward input, as multiples of the first column");
-        heading(&title, &["N(0, 1)", "< -8", "< -33", "< -90", "1e30", "1e-20", "1e-40", "NaN", "2% tail"]);
+    for (name, pass) in [
+        ("f32 forward", forward::<f32> as fn(_, &[f32]) -> _),
+        ("f32 backward", backward::<f32>),
+        ("bf16 forward", forward::<bf16>),
+    ] {
+        let title = format!("{name} on awkward input, as multiples of the first column");
+        heading(&title, &["N(0, 1)", "< -8", "< -33", "< -90", "1e30", "1e-20", "1e-40", "NaN", "7% tail"]);
         for activation in Activation::all() {
             let times = race(REAL, inputs.iter().map(|x| pass(activation, x)).collect());
             let ratios = times[1..].iter().map(|time| time / times[0]);

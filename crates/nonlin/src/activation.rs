@@ -140,15 +140,15 @@ impl Activation {
     /// The gradient of Swish's β: Σ grad·∂f/∂β, summed in f64 in an order that depends only on the length.
     pub fn beta_gradient<T: Element>(self, x: &[T], grad: &[T]) -> Result<f64> {
         same_length([("x", x.len()), ("grad", grad.len())])?;
-        Ok(sums::beta_gradient(self.learnable_beta()?, x, &[grad]))
+        Ok(sums::beta_gradient(self.learnable_beta(self.name())?, x, &[grad]))
     }
 
-    pub(crate) fn learnable_beta(self) -> Result<f64> {
+    pub(crate) fn learnable_beta(self, function: &str) -> Result<f64> {
         match (self.kind, self.parameters().next()) {
             (Kind::Swish, Some((_, beta))) => Ok(beta),
             _ => Err(Error::WrongKind {
-                name: self.name().to_owned(),
-                actually: "not swish, the only activation with a gradient for beta",
+                name: function.to_owned(),
+                actually: "neither swish nor swiglu, which alone have a gradient for beta",
             }),
         }
     }

@@ -37,12 +37,13 @@
 //!
 //! Near a derivative's root one machine epsilon of absolute error is allowed on top, and a result below
 //! the smallest normal number may be zero. ±∞ gives the limit and NaN gives NaN. On one instruction set, an
-//! element's bits depend on its inputs alone.
+//! element's bits depend on its inputs alone, apart from a NaN's sign and payload.
 //!
 //! # Threads
 //!
 //! Large calls are shared among [`num_threads`] threads, which [`set_num_threads`], [`with_threads`] and
-//! `NONLIN_NUM_THREADS` limit. A call that stays on one thread never allocates.
+//! `NONLIN_NUM_THREADS` limit. Once those settings have been read, a call that stays on one thread never
+//! allocates.
 
 mod activation;
 mod error;

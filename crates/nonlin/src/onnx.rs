@@ -46,6 +46,7 @@ fn from_node(
     op_type: &str,
     attributes: &[(&str, Attribute<'_>)],
 ) -> Result<Activation> {
+    crate::activation::refuse_prelu(op_type)?;
     let known = operators.iter().map(|operator| (operator.0, operator));
     let &(function, mut activation, mappings) = names::find("ONNX operator", op_type, known)?;
     let is_gelu = activation == Activation::Gelu;

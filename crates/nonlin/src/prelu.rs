@@ -11,6 +11,8 @@ use crate::{About, Activation, Element, Error, Result, Role};
 
 /// Leaky ReLU with learned slopes: one in all, or one for each index of an axis.
 ///
+/// It is linear on each side, so its second derivative is zero.
+///
 /// ```
 /// use nonlin::Prelu;
 ///

@@ -51,7 +51,19 @@ pub(crate) fn threads_for(elements: usize) -> usize {
 pub(crate) fn for_each<T>(threads: usize, items: impl Iterator<Item = T> + Send, work: impl Fn(T) + Sync) {
     let items = Mutex::new(items);
     let next = || items.lock().unwrap_or_else(PoisonError::into_inner).next();
-    together(threads, &|| std::iter::from_fn(next).for_each(&work));
+    let caller = (threads > 1).then(float_mode);
+    together(threads, &|| {
+        if caller.is_none_or(|mode| mode == float_mode()) {
+            std::iter::from_fn(next).for_each(&work);
+        }
+    });
+}
+
+/// A fingerprint of this thread's rounding and flushing. A helper whose own differs from the caller's would
+/// give other bits, so it stays out.
+fn float_mode() -> [u32; 4] {
+    let (normal, subnormal, one) = std::hint::black_box((f32::MIN_POSITIVE, f32::from_bits(1), 1f32));
+    [normal * 0.5, subnormal * 1e30, one + 1e-10, one - 1e-10].map(f32::to_bits)
 }
 
 type Work<'a> = &'a (dyn Fn() + Sync);

@@ -107,3 +107,20 @@ fn a_slice_longer_than_2_to_the_32() {
         assert!(x.chunks(period.len()).all(|chunk| chunk == expected));
     }
 }
+
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn flushing_to_zero_does_not_depend_on_the_thread_count() {
+    let set_control = |control: u32| {
+        // SAFETY: only this test's thread is affected, and it expects flushed results.
+        unsafe { std::arch::asm!("ldmxcsr [{}]", in(reg) &control) }
+    };
+    let (x, mut y) = (vec![-1e-37f32; 1 << 21], vec![1.0; 1 << 21]);
+    // This also starts the helpers, before they could inherit the flushing.
+    with_threads(2, || Activation::LeakyRelu.forward(&x, &mut y)).unwrap();
+    assert!(y.iter().all(|y| y.is_subnormal()));
+    set_control(0x9fc0);
+    with_threads(2, || Activation::LeakyRelu.forward(&x, &mut y)).unwrap();
+    set_control(0x1f80);
+    assert!(y.iter().all(|&y| y == 0.0));
+}

@@ -64,7 +64,9 @@ impl<V: Vectors> Growth<V> {
     #[inline(always)]
     pub fn falling(z: V, error: V, grade: Grade) -> Self {
         let (rounded, r) = reduce(z, -1.0, Self::ROUNDER);
-        Self::from_reduced(rounded, r + error, -1.0, grade)
+        // The sum below is one rounding more, so the reduction's own error is taken out to pay for it.
+        let ln_2_rest = if V::WIDE { 0.0 } else { LN_2 - f64::from(LN_2 as f32) };
+        Self::from_reduced(rounded, r + (rounded - Self::ROUNDER).mul_add(ln_2_rest, error), -1.0, grade)
     }
 
     /// 2^(x·(`factor` + `factor_error`)), with the product never rounded.

@@ -136,6 +136,19 @@ pub(crate) trait Unit: Copy + 'static {
     }
 }
 
+/// Asks for the cache lines that will be read a while after these `count` elements.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+pub(crate) fn prefetch_after<E>(start: *const E, count: usize) {
+    #[cfg(target_arch = "x86_64")]
+    for line in 0..(count * size_of::<E>()).div_ceil(64) {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        const AHEAD: usize = 1024;
+        // SAFETY: every x86-64 CPU has SSE, and a prefetch never faults.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(start.cast::<i8>().wrapping_add(AHEAD + 64 * line)) }
+    }
+}
+
 /// Orders earlier streamed stores before whatever follows.
 #[inline]
 pub(crate) fn finish_streaming() {

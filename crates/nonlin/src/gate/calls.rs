@@ -115,7 +115,7 @@ impl Gate {
     /// The gradient of SwiGLU's β, as for [`Activation::beta_gradient`](crate::Activation::beta_gradient).
     pub fn beta_gradient<T: Element>(self, gate: &[T], value: &[T], grad: &[T]) -> Result<f64> {
         same_length([("gate", gate.len()), ("value", value.len()), ("grad", grad.len())])?;
-        Ok(sums::beta_gradient(self.activation().learnable_beta()?, gate, &[value, grad]))
+        Ok(sums::beta_gradient(self.activation().learnable_beta(self.name())?, gate, &[value, grad]))
     }
 }
 
