@@ -20,6 +20,8 @@ pub fn cannot_write(path: &Path) -> String {
 fn open(path: &Path) -> Result<AtomicWriteFile> {
     // A rename would replace a link, a device or a protected file, where a plain write would not.
     let Ok(existing) = fs::metadata(path) else {
+        ensure!(!path.is_symlink(), "it is a link to nothing");
+        ensure!(!path.to_string_lossy().ends_with(std::path::is_separator), "it names a folder");
         return Ok(AtomicWriteFile::open(path)?);
     };
     ensure!(existing.is_file(), "it is not a regular file");

@@ -59,7 +59,7 @@ impl Function {
     pub fn named(name: &str, parameters: &[Parameter]) -> Result<Self> {
         let parameters: Vec<_> = parameters.iter().map(|(k, v)| (k.as_str(), *v)).collect();
         for (index, (key, _)) in parameters.iter().enumerate() {
-            let repeated = parameters[..index].iter().any(|(earlier, _)| earlier == key);
+            let repeated = parameters[..index].iter().any(|(earlier, _)| earlier.eq_ignore_ascii_case(key));
             ensure!(!repeated, "the parameter {key} is given twice");
         }
         Ok(match Self::find(name)? {

@@ -162,6 +162,10 @@ fn permissions_and_links_are_those_of_a_plain_write() {
 
     fs::set_permissions(folder.path("y.npy"), PermissionsExt::from_mode(0o440)).unwrap();
     folder.refuses("apply relu x.npy -o y.npy", "read-only");
+
+    symlink("missing.npy", folder.path("dangling.npy")).unwrap();
+    folder.refuses("apply relu x.npy -o dangling.npy", "link to nothing");
+    folder.refuses("apply relu x.npy -o new/", "names a folder");
 }
 
 #[cfg(target_os = "linux")]
