@@ -91,7 +91,7 @@ pub trait Formula: 'static {
         None
     }
 
-    /// The [`Reach`] under these constants.
+    /// The reach under these constants.
     #[inline(always)]
     fn scale_reach<V: Lanes>(reach: V, _k: &Constants<V>) -> V {
         reach

@@ -1,7 +1,7 @@
 //! [`Lanes`] on the CPU's vectors.
 //!
 //! `fearless_simd` supplies the arithmetic, and its tokens prove that an instruction set is present. A
-//! [`Unit`] adds what it lacks: table lookups, f16 conversion and stores that bypass the cache.
+//! `Unit` adds what it lacks: table lookups, f16 conversion and stores that bypass the cache.
 
 /// The expression for each register, with each name bound to that register of the block beside it.
 macro_rules! each {
