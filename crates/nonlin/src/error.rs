@@ -13,6 +13,9 @@ pub enum Error {
     #[error("`{argument}` {problem}")]
     Shape { argument: &'static str, problem: String },
 
+    #[error("`{output}` overlaps `{other}`, expected separate memory")]
+    Overlap { output: &'static str, other: &'static str },
+
     #[error(transparent)]
     UnknownName(#[from] UnknownName),
 

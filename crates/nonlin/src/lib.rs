@@ -47,6 +47,7 @@
 
 mod activation;
 mod error;
+pub mod foreign;
 mod gate;
 mod onnx;
 mod prelu;

@@ -3,6 +3,7 @@
 //! The caller starts work at once and helpers join in as they wake, each taking pieces until none are left.
 //! The caller never waits for a helper that has not started, so a slow wake-up costs it nothing.
 
+use std::cell::Cell;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Mutex, PoisonError, RwLock, TryLockError};
@@ -10,18 +11,34 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock, TryLockError};
 use nonlin_kernels::{Element, Function, Job, Kernel, Pass};
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
 
-use crate::settings::{num_threads, supported};
+use crate::settings::{num_threads, supported, with_local};
 
 /// The elements that a thread must have for waking it to pay, when the work is a bare copy.
 pub(crate) const THREAD_ELEMENTS: usize = 1 << 17;
 /// The elements that a thread takes at a time.
 const PIECE: usize = 1 << 14;
 
+/// The same as [`THREAD_ELEMENTS`] for a host's threads, which are usually awake already.
+const HOST_THREAD_ELEMENTS: usize = 1 << 15;
+
+/// Calls `work` once on each of some threads, at least one and ideally the number given, and waits for them.
+pub type HostThreads = fn(threads: usize, work: &(dyn Fn() + Sync));
+
+thread_local! {
+    static HOST: Cell<Option<HostThreads>> = const { Cell::new(None) };
+}
+
+/// Runs `body` with this thread's large calls shared among a host's threads, so that two pools do not fight
+/// over the same cores.
+pub fn with_host_threads<R>(host: HostThreads, body: impl FnOnce() -> R) -> R {
+    with_local(&HOST, Some(host), body)
+}
+
 /// Runs a job, on several threads if it is large.
 #[inline(always)]
 pub(crate) fn run<E: Element>(function: &Function, pass: Pass, job: Job<'_, E>) {
     let kernel = Kernel::new(function, pass, supported());
-    if job.range().len() < 2 * THREAD_ELEMENTS {
+    if job.range().len() < 2 * HOST_THREAD_ELEMENTS {
         kernel.run(job);
     } else {
         run_large(&kernel, job);
@@ -41,7 +58,7 @@ fn run_large<E: Element>(kernel: &Kernel<E>, mut job: Job<'_, E>) {
 
 /// How many threads to use on this many elements.
 pub(crate) fn threads_for(elements: usize) -> usize {
-    match elements / THREAD_ELEMENTS {
+    match elements / if HOST.get().is_some() { HOST_THREAD_ELEMENTS } else { THREAD_ELEMENTS } {
         0 | 1 => 1,
         worthwhile => worthwhile.min(num_threads()),
     }
@@ -52,7 +69,8 @@ pub(crate) fn for_each<T>(threads: usize, items: impl Iterator<Item = T> + Send,
     let items = Mutex::new(items);
     let next = || items.lock().unwrap_or_else(PoisonError::into_inner).next();
     let caller = (threads > 1).then(float_mode);
-    together(threads, &|| {
+    let share = HOST.get().filter(|_| threads > 1).unwrap_or(together);
+    share(threads, &|| {
         if caller.is_none_or(|mode| mode == float_mode()) {
             std::iter::from_fn(next).for_each(&work);
         }

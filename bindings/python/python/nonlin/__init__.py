@@ -1,0 +1,33 @@
+"""Fast, accurate activation functions and gates on NumPy arrays.
+
+`nonlin.torch` has them for tensors, with autograd. Importing `nonlin` does not import torch.
+"""
+
+import warnings
+
+from . import _named, _native
+from ._calls import backward, forward, from_onnx, gated, gated_backward, gated_packed
+from ._named import *  # noqa: F403
+from ._native import activations, gates, isa, num_threads, set_num_threads
+from ._prelu import prelu
+
+__version__ = _native.VERSION
+
+__all__ = [
+    "activations",
+    "backward",
+    "forward",
+    "from_onnx",
+    "gated",
+    "gated_backward",
+    "gated_packed",
+    "gates",
+    "isa",
+    "num_threads",
+    "prelu",
+    "set_num_threads",
+]
+__all__ += _named.__all__
+
+if _problem := _native.environment_problem():
+    warnings.warn(_problem, RuntimeWarning, stacklevel=2)

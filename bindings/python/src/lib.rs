@@ -1,0 +1,77 @@
+//! `nonlin._native`: the private extension module behind the Python package.
+
+mod addresses;
+mod arrays;
+mod function;
+mod openmp;
+
+use std::ffi::OsString;
+
+use nonlin::{Activation, Gate};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+
+fn value_error(error: impl ToString) -> PyErr {
+    PyValueError::new_err(error.to_string())
+}
+
+/// The name of every activation that `forward` and `backward` take. PReLU has a call of its own.
+#[pyfunction]
+fn activations() -> Vec<&'static str> {
+    Activation::all().map(Activation::name).collect()
+}
+
+/// The gates that have names. Any activation's name works as a gate too.
+#[pyfunction]
+fn gates() -> Vec<&'static str> {
+    Gate::all().map(Gate::name).collect()
+}
+
+/// The instruction set in use: "avx512", "avx2", "neon" or "portable". NONLIN_ISA caps it.
+#[pyfunction]
+fn isa() -> &'static str {
+    nonlin::isa().name()
+}
+
+/// The most threads that a large NumPy call uses.
+#[pyfunction]
+fn num_threads() -> usize {
+    nonlin::num_threads()
+}
+
+/// Limits the threads of large NumPy calls. 1 turns threads off, and 0 restores the default.
+#[pyfunction]
+fn set_num_threads(n: isize) -> PyResult<()> {
+    let count = n.try_into().map_err(|_| value_error(format!("`n` is {n}, expected 0 or more threads")))?;
+    nonlin::set_num_threads(count);
+    Ok(())
+}
+
+/// What is wrong with the NONLIN_* variables, if anything.
+#[pyfunction]
+fn environment_problem() -> Option<String> {
+    nonlin::check_environment().err().map(|error| error.to_string())
+}
+
+/// Runs the `nonlin` command and returns its exit status.
+#[pyfunction]
+fn command(py: Python<'_>, args: Vec<OsString>) -> u8 {
+    py.detach(|| nonlin_cli::run(args))
+}
+
+#[pymodule]
+mod _native {
+    #[pymodule_export]
+    use super::addresses::{prelu_run, prelu_slope_gradient};
+    #[pymodule_export]
+    use super::arrays::dtype_code;
+    #[pymodule_export]
+    use super::function::Function;
+    #[pymodule_export]
+    use super::openmp::use_openmp;
+    #[pymodule_export]
+    use super::{activations, command, environment_problem, gates, isa, num_threads, set_num_threads};
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}
