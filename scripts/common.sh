@@ -4,6 +4,7 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 tools=$root/.tools
 venv=$tools/venv
+python_venv=$tools/python
 cross_rust=$tools/cross-rust
 guest_kernel=$tools/vmlinuz
 

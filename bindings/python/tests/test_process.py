@@ -113,15 +113,17 @@ def test_the_command():
     assert "Usage: nonlin" in refused.stderr
 
 
-@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
-def test_an_interrupt_ends_the_command(tmp_path):
-    pipe = tmp_path / "in.npy"
-    os.mkfifo(pipe)
-    arguments = [COMMAND, "apply", "gelu", pipe, "-o", tmp_path / "out.npy"]
-    # Background jobs inherit an ignored SIGINT. Opening the pipe waits until the command is reading it.
-    with (
-        subprocess.Popen(arguments, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as command,
-        pipe.open("wb"),
-    ):
-        command.send_signal(signal.SIGINT)
-        assert command.wait(60) == -signal.SIGINT
+@pytest.mark.skipif(os.name != "posix", reason="needs signals")
+def test_an_interrupt_ends_the_command():
+    code = """if True:
+        import signal, sys, threading
+        from nonlin.__main__ import main
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        sys.argv = ["nonlin", "verify", "--exhaustive"]
+        threading.Timer(0.5, signal.raise_signal, [signal.SIGINT]).start()
+        main()
+    """
+    with pytest.raises(subprocess.CalledProcessError) as ended:
+        python(code)
+    assert ended.value.returncode == -signal.SIGINT
+    assert "KeyboardInterrupt" not in ended.value.stderr

@@ -21,7 +21,7 @@ const PIECE: usize = 1 << 14;
 /// The same as [`THREAD_ELEMENTS`] for a host's threads, which are usually awake already.
 const HOST_THREAD_ELEMENTS: usize = 1 << 15;
 
-/// Calls `work` once on each of some threads, at least one and ideally the number given, and waits for them.
+/// Calls `work` on this thread and on others, ideally `threads` in all, and waits for them.
 pub type HostThreads = fn(threads: usize, work: &(dyn Fn() + Sync));
 
 thread_local! {

@@ -16,7 +16,7 @@ _PIECE = 1 << 15
 
 
 def _as_array(name: str, operand: object) -> Array:
-    if isinstance(operand, np.ndarray) and hasattr(operand, "mask"):
+    if type(operand) is not np.ndarray and isinstance(operand, np.ndarray) and np.ma.isMaskedArray(operand):
         raise TypeError(f"`{name}` is a masked array, expected a plain one: the mask would be lost")
     array = np.asarray(operand)
     if array.dtype.kind not in "biu" and dtype_code(_native_order(array.dtype)) is None:
@@ -76,15 +76,19 @@ def _check_out(out: object, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Non
 def apply(function: Function, pass_: int, out: Array | None, operands: dict[str, object]) -> Any:
     """Runs a pass on operands of any kind, type and layout. `Function.apply` calls this."""
     inputs, dtype, code = promote(operands)
+    if out is None and all(array.shape == inputs[0].shape and array.size <= _PIECE for array in inputs):
+        # Lists and numbers come this way: a small copy costs less than setting up the iterator.
+        return function.apply(pass_, None, *[np.array(array, dtype, order="C") for array in inputs])
     shape = _result_shape(pass_, {name: array.shape for name, array in zip(operands, inputs, strict=True)})
     if out is not None:
         _check_out(out, shape, dtype)
     outputs = [out, None] if function.gated and pass_ != FORWARD else [out]
-    dense: Any = ["contig", "aligned", "overlap_assume_elementwise", "no_subtype"]
+    dense = ["contig", "aligned", "overlap_assume_elementwise", "no_subtype"]
+    modes: Any = [[*dense, "readonly"]] * len(inputs) + [[*dense, "writeonly", "allocate"]] * len(outputs)
     with np.nditer(
         [*inputs, *outputs],
         flags=["external_loop", "buffered", "grow_inner", "zerosize_ok", "copy_if_overlap"],
-        op_flags=[[*dense, "readonly"]] * len(inputs) + [[*dense, "writeonly", "allocate"]] * len(outputs),
+        op_flags=modes,
         op_dtypes=[dtype] * (len(inputs) + len(outputs)),
         casting="unsafe",
         buffersize=_PIECE,
@@ -97,8 +101,7 @@ def apply(function: Function, pass_: int, out: Array | None, operands: dict[str,
             function.run(pass_, code, arrays[0].size, OWN_THREADS, *(array.ctypes.data for array in arrays))
     if out is not None:
         return out
-    finished = tuple(result if shape else result[()] for result in results)
-    return finished if len(finished) > 1 else finished[0]
+    return results if len(results) > 1 else results[0]
 
 
 def apply_packed(function: Function, layout: str, out: Array | None, x: object) -> Any:
