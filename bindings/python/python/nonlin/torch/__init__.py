@@ -1,0 +1,24 @@
+"""nonlin's activations and gates for PyTorch, as functions and modules with autograd.
+
+>>> import nonlin.torch as nt
+>>> y = nt.gelu(x, approximate="tanh")
+>>> h = nt.swiglu(gate, value)
+>>> model = nn.Sequential(nn.Linear(64, 512), nt.SwiGLU(layout="gate_first"), nn.Linear(256, 64))
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from ._calls import backward, forward, gated, gated_backward, gated_packed, prelu
+from ._functions import FUNCTIONS as _FUNCTIONS
+from ._kernels import share_torch_threads as _share_torch_threads
+from ._modules import MODULES as _MODULES
+from ._modules import Activation, Gate
+
+__all__ = ["Activation", "Gate", "backward", "forward", "gated", "gated_backward", "gated_packed", "prelu"]
+__all__ += [*_FUNCTIONS, *_MODULES]
+globals().update(_FUNCTIONS, **_MODULES)
+_share_torch_threads()
+
+if TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any: ...

@@ -1,0 +1,151 @@
+"""The calls that take a function's name. Every other function and module goes through these."""
+
+from numbers import Real
+from typing import Any
+
+import torch
+from torch import Tensor, empty_like, get_num_threads, is_grad_enabled
+
+from . import _equivalents, _learned, _operators
+from ._dispatch import is_plain
+from ._kernels import DTYPES, FORWARD, function
+
+_LAYOUTS = {"gatefirst": "gate_first", "valuefirst": "value_first", "interleaved": "interleaved"}
+
+
+def _spelling(name: str) -> str:
+    return name.lower().replace("_", "").replace("-", "")
+
+
+def _flattened(parameters: dict[str, Any]) -> tuple[str, list[float]]:
+    for key, value in parameters.items():
+        if not isinstance(value, (float, int, Real)):
+            raise TypeError(f"{key} is a {type(value).__name__}, expected a number")
+    return ",".join(parameters), [float(value) for value in parameters.values()]
+
+
+def _learned_beta(name: str, parameters: dict[str, Any], names: tuple[str, ...]) -> Tensor | None:
+    beta = parameters.get("beta")
+    if not isinstance(beta, Tensor) or len(parameters) > 1 or _spelling(name) not in names:
+        return None
+    if beta.numel() != 1:
+        raise ValueError(f"beta has shape {tuple(beta.shape)}, expected one element")
+    return beta.reshape(()) if beta.dim() else beta
+
+
+def _axis(name: str, axis: int, x: Tensor) -> int:
+    if isinstance(x, Tensor) and not -x.dim() <= axis < x.dim():
+        raise IndexError(f"{name} is {axis}, expected one of the input's {x.dim()} axes")
+    return axis % x.dim()
+
+
+def _promoted(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+    dtype = torch.result_type(first, second)
+    return first.to(dtype), second.to(dtype)
+
+
+def _alike(gate: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+    """Promoted and broadcast, as their product would be."""
+    if isinstance(gate, Tensor) and isinstance(value, Tensor):
+        if gate.dtype != value.dtype:
+            gate, value = _promoted(gate, value)
+        if gate.shape != value.shape:
+            shape = torch.broadcast_shapes(gate.shape, value.shape)  # type: ignore[no-untyped-call]
+            gate, value = gate.expand(shape), value.expand(shape)
+    return gate, value
+
+
+def activate(name: str, x: Tensor, inplace: bool, parameters: dict[str, Any]) -> Tensor:
+    # Small calls spend most of their time here, so the commonest case comes first and is written out.
+    if (
+        is_plain(x)
+        and not (x.requires_grad and is_grad_enabled())
+        and (x.is_contiguous() or x.is_contiguous(memory_format=torch.channels_last))
+        and not (inplace and x.is_inference() and not torch.is_inference_mode_enabled())
+        and not (parameters and isinstance(parameters.get("beta"), Tensor))
+    ):
+        if parameters:
+            keys, values = _flattened(parameters)
+            native = function(name, False, keys, *values)
+        else:
+            native = function(name, False)
+        y = x if inplace else empty_like(x)
+        native.run(FORWARD, DTYPES[x.dtype], x.numel(), get_num_threads(), x.data_ptr(), y.data_ptr())
+        if inplace:
+            torch.autograd.graph.increment_version(x)
+        return y
+    if inplace:
+        # The backward pass needs the input that is about to be overwritten.
+        return x.copy_(activate(name, x.clone() if is_grad_enabled() else x, False, parameters))
+    beta = _learned_beta(name, parameters, ("swish",))
+    y = _operators.activation(x, name, *_flattened(parameters)) if beta is None else _learned.swish(x, beta)
+    return y
+
+
+def forward(name: str, x: Tensor, *, inplace: bool = False, **parameters: float | Tensor) -> Tensor:
+    """The activation called `name`, applied to `x`. Swish's `beta` may be a one-element tensor."""
+    return activate(name, x, inplace, parameters)
+
+
+def backward(name: str, x: Tensor, grad: Tensor, **parameters: float) -> Tensor:
+    """`grad` times the activation's derivative at its input `x`."""
+    dx: Tensor = _operators.activation_backward(x, grad, name, *_flattened(parameters))
+    return dx
+
+
+def gated(name: str, gate: Tensor, value: Tensor, **parameters: float | Tensor) -> Tensor:
+    """`activation(gate) * value` in one pass, for a gate's or an activation's name. Saves only its inputs."""
+    y: Tensor
+    if (
+        not parameters
+        and is_plain(gate)
+        and is_plain(value)
+        and not ((gate.requires_grad or value.requires_grad) and is_grad_enabled())
+        and gate.dtype is value.dtype
+        and gate.shape == value.shape
+        and gate.is_contiguous()
+        and value.is_contiguous()
+    ):
+        y = empty_like(gate)
+        addresses = gate.data_ptr(), value.data_ptr(), y.data_ptr()
+        function(name, True).run(FORWARD, DTYPES[y.dtype], y.numel(), get_num_threads(), *addresses)
+        return y
+    inputs = _alike(gate, value)
+    beta = _learned_beta(name, parameters, ("swish", "swiglu"))
+    y = _operators.gated(*inputs, name, *_flattened(parameters)) if beta is None else _learned.swiglu(*inputs, beta)
+    return y
+
+
+def gated_backward(name: str, gate: Tensor, value: Tensor, grad: Tensor, **parameters: float) -> tuple[Tensor, Tensor]:
+    """The gradients of `gate` and `value`, given that of the gate's output."""
+    d_gate, d_value = _operators.gated_backward(gate, value, grad, name, *_flattened(parameters))
+    return d_gate, d_value
+
+
+def checked_layout(layout: str) -> str:
+    if not isinstance(layout, str) or _spelling(layout) not in _LAYOUTS:
+        raise ValueError(f"layout is {layout!r}, expected one of {', '.join(_LAYOUTS.values())}")
+    return _LAYOUTS[_spelling(layout)]
+
+
+def gated_packed(name: str, x: Tensor, *, layout: str, dim: int = -1, **parameters: float | Tensor) -> Tensor:
+    """A gate whose inputs share the axis `dim` of `x`, as "gate_first", "value_first" or "interleaved"."""
+    layout, dim = checked_layout(layout), _axis("dim", dim, x)
+    if isinstance(parameters.get("beta"), Tensor):
+        return gated(name, *_equivalents.halves(x, dim, layout), **parameters)
+    y: Tensor = _operators.gated_packed(x, dim, layout, name, *_flattened(parameters))
+    return y
+
+
+def prelu(input: Tensor, weight: Tensor, *, axis: int | None = None) -> Tensor:
+    """Leaky ReLU with one learned slope, or one for each index of `axis` (1 unless given, as in torch)."""
+    if isinstance(input, Tensor) and isinstance(weight, Tensor):
+        device = input.device.type
+        if device != "meta" and torch.is_autocast_enabled(device) and input.dtype != torch.float64:
+            # PReLU is the one activation that torch's autocast runs in low precision.
+            dtype = torch.get_autocast_dtype(device)
+            input, weight = input.to(dtype), weight.to(dtype)
+        elif input.dtype != weight.dtype:
+            input, weight = _promoted(input, weight)
+    y: Tensor = _learned.prelu(input, weight, 1 if axis is None else _axis("axis", axis, input))
+    return y

@@ -1,0 +1,138 @@
+"""Registering an operator with torch, and going round the dispatcher when nothing is watching."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import (
+    _are_functorch_transforms_active,
+    _is_torch_function_mode_enabled,
+    _is_tracing,
+    _len_torch_dispatch_stack,
+    is_grad_enabled,
+)
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
+from torch.nn import Parameter
+
+from ._kernels import DTYPES
+
+_LIBRARY = torch.library.Library("nonlin", "DEF")  # type: ignore[no-untyped-call]
+
+
+def is_plain(x: Tensor) -> bool:
+    """Whether the memory of `x` holds its values, and no tracer, mode or transform needs to see a call on it."""
+    if (
+        is_dynamo_compiling()
+        or (type(x) is not Tensor and type(x) is not Parameter)
+        or _len_torch_dispatch_stack()
+        or _is_torch_function_mode_enabled()
+        or _are_functorch_transforms_active()
+        or _is_tracing()
+        or forward_ad._current_level >= 0
+        or not x.is_cpu
+        or x.dtype not in DTYPES
+        or x.is_nested
+        or x.is_neg()
+    ):
+        return False
+    try:
+        return x.data_ptr() != 0
+    except RuntimeError:
+        # Sparse tensors and the wrappers that transforms leave behind have no memory of their own.
+        return False
+
+
+def _lacks_kernel(x: Tensor) -> bool:
+    return (
+        x.device.type != "cpu"
+        or x.dtype not in DTYPES
+        or x.layout != torch.strided
+        or x.is_nested
+        or hasattr(x, "__tensor_flatten__")  # a wrapper such as DTensor, which knows only torch's operations
+    )
+
+
+class Operator:
+    """`torch.ops.nonlin.NAME`, whose tensor arguments come first.
+
+    `kernel`, `fake` and `equivalent` take the operator's arguments. `derivative` takes the outputs' gradients and
+    then those arguments, and returns a gradient for each tensor. The input tensors are all that is saved.
+    `batched` takes the operator, the batch size, each argument's batch axis and the arguments.
+    """
+
+    def __init__(
+        self,
+        schema: str,
+        *,
+        kernel: Callable[..., Any],
+        fake: Callable[..., Any],
+        batched: Callable[..., Any],
+        derivative: Callable[..., Sequence[Tensor]] | None = None,
+        equivalent: Callable[..., Any] | None = None,
+    ) -> None:
+        self.name = schema.partition("(")[0]
+        self.tensors = schema.partition("->")[0].count("Tensor ")
+        self.kernel, self.derivative, self.equivalent = kernel, derivative, equivalent
+        _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))  # type: ignore[no-untyped-call]
+        self.overload = getattr(torch.ops.nonlin, self.name).default
+        self._record = self._node().apply
+        _LIBRARY.impl(self.name, self._autograd, "Autograd", with_keyset=True)  # type: ignore[no-untyped-call]
+        _LIBRARY.impl(self.name, self._or_equivalent(kernel), "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+        torch.library.register_fake(self.overload, self._or_equivalent(fake), lib=_LIBRARY)
+        torch.library.register_vmap(
+            self.overload, lambda info, axes, *args: batched(self, info.batch_size, axes, args), lib=_LIBRARY
+        )
+
+    def __call__(self, *args: Any) -> Any:
+        needs_grad = False
+        for tensor in args[: self.tensors]:
+            if not is_plain(tensor):
+                return self.overload(*args)
+            needs_grad = needs_grad or tensor.requires_grad
+        return self._record(self.kernel, *args) if needs_grad and is_grad_enabled() else self.kernel(*args)
+
+    def _or_equivalent(self, ours: Callable[..., Any]) -> Callable[..., Any]:
+        def choose(*args: Any) -> Any:
+            if not any(map(_lacks_kernel, args[: self.tensors])):
+                return ours(*args)
+            if self.equivalent is None:
+                raise TypeError(f"nonlin::{self.name} takes only dense floating-point tensors on the CPU")
+            return self.equivalent(*args)
+
+        return choose
+
+    def _autograd(self, keys: Any, *args: Any) -> Any:
+        """As `torch.library.register_autograd` would give, but that fails in `torch.func.grad` and loses tangents."""
+        tensors = args[: self.tensors]
+        forward_mode = forward_ad._current_level >= 0
+        if self.equivalent is not None and (forward_mode or any(map(_lacks_kernel, tensors))):
+            return self.equivalent(*args)
+        grad_mode = is_grad_enabled()
+
+        def below_autograd(*args: Any) -> Any:
+            # A node turns gradients off, but an enclosing transform still has to record this call.
+            with torch.set_grad_enabled(grad_mode), torch._C._AutoDispatchBelowAutograd():
+                return self.overload.redispatch(keys & torch._C._after_autograd_keyset, *args)
+
+        if forward_mode or (grad_mode and any(tensor.requires_grad for tensor in tensors)):
+            with enable_single_level_autograd_function():
+                return self._record(below_autograd, *args)
+        return below_autograd(*args)
+
+    def _node(self) -> Any:
+        def forward(ctx: Any, run: Callable[..., Any], *args: Any) -> Any:
+            ctx.save_for_backward(*args[: self.tensors])
+            ctx.rest = args[self.tensors :]
+            return run(*args)
+
+        def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+            if self.derivative is None:
+                raise RuntimeError(f"nonlin::{self.name} has no derivative: nonlin goes up to the second")
+            return None, *self.derivative(*grads, *ctx.saved_tensors, *ctx.rest), *[None] * len(ctx.rest)
+
+        methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+        base = torch.autograd.function._SingleLevelFunction
+        return type("Nonlin" + self.name.title().replace("_", ""), (base,), methods)

@@ -1,0 +1,143 @@
+"""The CPU side of each operator: check the tensors, lay them out densely, and give their addresses to Rust.
+
+A function is given as its name, its parameters' names joined by commas, and their values, since those are types
+that an operator's schema can hold.
+"""
+
+import ctypes
+import functools
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from nonlin import _native
+
+DTYPES = {torch.float32: 0, torch.float64: 1, torch.bfloat16: 2, torch.float16: 3}
+FORWARD, BACKWARD, SECOND = range(3)
+
+
+def share_torch_threads() -> None:
+    """Run large calls on torch's OpenMP threads, which would otherwise spin against a second pool."""
+    # A look-up in torch's extension also searches the libraries that it links.
+    entry = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+    if entry is not None and (address := ctypes.cast(entry, ctypes.c_void_p).value):
+        _native.use_openmp(address)
+
+
+@functools.lru_cache(maxsize=1024)
+def function(name: str, gated: bool, keys: str = "", *values: float) -> _native.Function:
+    return _native.Function(name, gated, dict(zip(keys.split(",") if keys else (), values, strict=True)))
+
+
+def _check(name: str, tensor: Tensor, shape: Sequence[int], dtype: torch.dtype) -> None:
+    if tensor.shape != shape:
+        raise ValueError(f"{name} has shape {tuple(tensor.shape)}, expected {tuple(shape)}")
+    if tensor.dtype != dtype:
+        raise TypeError(f"{name} has dtype {tensor.dtype}, expected {dtype}")
+
+
+def _laid_out_as(model: Tensor, inputs: dict[str, Tensor]) -> list[Tensor]:
+    """The inputs in the dense `model`'s memory order, copied only where theirs differs."""
+    dense = []
+    for name, tensor in inputs.items():
+        _check(name, tensor, model.shape, model.dtype)
+        same = tensor.stride() == model.stride() or (tensor.is_contiguous() and model.is_contiguous())
+        dense.append(tensor if same else torch.empty_like(model).copy_(tensor))
+    return dense
+
+
+def _extent(x: Tensor) -> tuple[int, int, int]:
+    return DTYPES[x.dtype], x.numel(), torch.get_num_threads()
+
+
+def elementwise(native: _native.Function, pass_: int, count: int, inputs: dict[str, Tensor]) -> list[Tensor]:
+    """Run a pass with `count` outputs, which take the first input's memory order."""
+    first = next(iter(inputs.values()))
+    outputs = [torch.empty_like(first) for _ in range(count)]
+    tensors = _laid_out_as(outputs[0], inputs) + outputs
+    if first.numel():
+        native.run(pass_, *_extent(first), *[tensor.data_ptr() for tensor in tensors])
+    return outputs
+
+
+def packed_order(x: Tensor, dim: int, layout: str) -> list[int]:
+    """The axes from outermost to innermost, such that the halves are runs of each row, without a copy if it can."""
+    axes = list(range(x.dim()))
+    dim_last = [axis for axis in axes if axis != dim] + [dim]
+    if layout == "interleaved" or (not x.is_contiguous() and x.permute(dim_last).is_contiguous()):
+        return dim_last
+    return axes
+
+
+def halved(x: Tensor, dim: int) -> tuple[int, ...]:
+    """The shape of one half of a packed tensor."""
+    if not 0 <= dim < x.dim() or x.shape[dim] % 2:
+        raise ValueError(f"x has shape {tuple(x.shape)}, expected an even size on axis {dim}")
+    return (*x.shape[:dim], x.shape[dim] // 2, *x.shape[dim + 1 :])
+
+
+def packed_output(x: Tensor, grad: Tensor | None, dim: int, layout: str) -> Tensor:
+    half = halved(x, dim)
+    shape = half if grad is None else x.shape
+    return torch.empty_permuted(shape, packed_order(x, dim, layout), dtype=x.dtype, device=x.device)
+
+
+def packed(native: _native.Function, x: Tensor, grad: Tensor | None, dim: int, layout: str) -> Tensor:
+    """A gate's values, or with `grad` the gradient of `x`."""
+    out = packed_output(x, grad, dim, layout)
+    order = packed_order(x, dim, layout)
+    if grad is not None:
+        _check("grad", grad, halved(x, dim), x.dtype)
+        grad = grad.permute(order).contiguous()
+    x = x.permute(order).contiguous()
+    dtype, length, threads = _extent(x)
+    if length:
+        width = math.prod(x.shape[order.index(dim) :]) // 2
+        grad_address = 0 if grad is None else grad.data_ptr()
+        native.run_packed(dtype, length, width, layout, threads, x.data_ptr(), grad_address, out.data_ptr())
+    return out
+
+
+def swish_function(beta: Tensor, gated: bool) -> _native.Function:
+    # Not cached: a learned value seldom comes twice.
+    return _native.Function("swish", gated, {"beta": beta.item()})
+
+
+def swish_backward(beta: Tensor, inputs: dict[str, Tensor]) -> tuple[Tensor, ...]:
+    """The gradients of the inputs before `grad`, then that of β."""
+    native = swish_function(beta, "value" in inputs)
+    dense = _laid_out_as(torch.empty_like(next(iter(inputs.values()))), inputs)
+    gradients = elementwise(native, BACKWARD, len(inputs) - 1, dict(zip(inputs, dense, strict=True)))
+    addresses = [tensor.data_ptr() for tensor in dense]
+    total = native.beta_gradient(*_extent(dense[0]), *addresses) if dense[0].numel() else 0.0
+    return *gradients, torch.full_like(beta, total, dtype=torch.float64).to(beta.dtype)
+
+
+def check_slopes(x: Tensor, weight: Tensor, axis: int) -> None:
+    channels = x.shape[axis] if 0 <= axis < x.dim() else 1
+    if weight.dim() > 1 or (weight.numel() != 1 and weight.numel() != channels):
+        raise ValueError(
+            f"weight has shape {tuple(weight.shape)}, expected 1 slope or one for each index of axis {axis}"
+            f" of an input with shape {tuple(x.shape)}"
+        )
+
+
+def prelu(x: Tensor, weight: Tensor, grad: Tensor | None, axis: int) -> tuple[Tensor, ...]:
+    """The values, or with `grad` the gradients of `x` and `weight`."""
+    check_slopes(x, weight, axis)
+    _check("weight", weight, weight.shape, x.dtype)
+    out = torch.empty_like(x)
+    slopes = weight.contiguous()
+    dense = _laid_out_as(out, {"x": x} if grad is None else {"x": x, "grad": grad})
+    sums = None if grad is None else weight.new_zeros(weight.shape, dtype=torch.float64)
+    dtype, length, threads = _extent(x)
+    if length:
+        # In any dense order, an axis's stride is the length of the runs that share a slope.
+        inner = out.stride(axis) if slopes.numel() > 1 else 1
+        arguments = dtype, length, slopes.numel(), inner, threads, dense[0].data_ptr(), slopes.data_ptr()
+        _native.prelu_run(*arguments, 0 if grad is None else dense[1].data_ptr(), out.data_ptr())
+        if sums is not None:
+            _native.prelu_slope_gradient(*arguments, dense[1].data_ptr(), sums.data_ptr())
+    return (out,) if sums is None else (out, sums.to(weight.dtype))

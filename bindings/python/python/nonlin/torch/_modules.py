@@ -1,0 +1,132 @@
+"""An `nn.Module` for each name in the registry. Their `state_dict`s are those of torch's modules."""
+
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from nonlin import _native
+
+from ._calls import checked_layout, gated, gated_packed, prelu
+from ._functions import argument_defaults, bind, call_with, named, signature
+from ._kernels import function
+
+_WORDS = ("ReLU", "ReLU2", "ReLU6", "ELU", "SELU", "CELU", "GELU", "SiLU", "GLU", "ReGLU", "GEGLU", "SwiGLU")
+_CAPITALISED = {word.lower(): word for word in _WORDS}
+_TORCH_NAMES = {"Hardsigmoid": "HardSigmoid", "Hardswish": "HardSwish"}
+
+
+class _Configured(nn.Module):
+    """Keeps its options as attributes, which may be changed later, as torch's modules do."""
+
+    name: ClassVar[str]
+
+    def __init__(self, defaults: dict[str, Any], given: dict[str, Any], learnable: bool) -> None:
+        super().__init__()
+        self._defaults, self._given = defaults, tuple(given)
+        options = defaults | given
+        if learnable:
+            if self.name not in ("swish", "swiglu"):
+                raise ValueError(f"{self.name} has no learnable parameter; swish, swiglu and prelu do")
+            options["beta"] = nn.Parameter(torch.tensor(float(options["beta"])))
+        for key, value in options.items():
+            setattr(self, key, value)
+
+    def options(self) -> dict[str, Any]:
+        """The options that were given, or have changed from their defaults."""
+        options = {}
+        for key in self._given:
+            options[key] = getattr(self, key)
+        for key, default in self._defaults.items():
+            value = getattr(self, key)
+            if isinstance(value, Tensor) or value != default:
+                options[key] = value
+        return options
+
+    def extra_repr(self) -> str:
+        options = self.options().items()
+        return ", ".join("learnable=True" if isinstance(v, Tensor) else f"{key}={v!r}" for key, v in options)
+
+
+class Activation(_Configured):
+    """The base of every activation's module but PReLU's. `name` is the activation's name."""
+
+    def __init__(self, *args: Any, learnable: bool = False, **kwargs: Any) -> None:
+        defaults = argument_defaults(self.name)
+        given = bind(self.name, tuple(defaults), args, kwargs)
+        # Bad options are refused here, not at the first batch.
+        call_with(self.name, torch.zeros(1, dtype=torch.float32, device="cpu"), given | {"inplace": False})
+        super().__init__(defaults, given, learnable)
+
+
+class Gate(_Configured):
+    """The base of every gate's module: `module(gate, value)`, or `module(x)` if it was given a `layout`."""
+
+    def __init__(self, *, layout: str | None = None, dim: int = -1, learnable: bool = False, **parameters: float):
+        defaults = function(self.name, True, ",".join(parameters), *parameters.values()).parameters
+        super().__init__(defaults, parameters, learnable)
+        self.layout, self.dim = None if layout is None else checked_layout(layout), dim
+
+    def forward(self, input: Tensor, value: Tensor | None = None) -> Tensor:
+        if value is not None:
+            return gated(self.name, input, value, **self.options())
+        if self.layout is None:
+            raise TypeError(f"{self.name} got one tensor, expected a gate and a value, or a module with a layout")
+        return gated_packed(self.name, input, layout=self.layout, dim=self.dim, **self.options())
+
+    def extra_repr(self) -> str:
+        packing = f"layout={self.layout!r}, dim={self.dim}" if self.layout else ""
+        return ", ".join(filter(None, (super().extra_repr(), packing)))
+
+
+class GLU(Gate):
+    """σ(gate) · value. Given one tensor it is torch's module: the values come first along `dim`."""
+
+    name = "glu"
+
+    def __init__(self, dim: int = -1, *, layout: str = "value_first") -> None:
+        super().__init__(layout=layout, dim=dim)
+
+
+class PReLU(nn.PReLU):
+    """Leaky ReLU with one learned slope, or one for each index of axis 1."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return prelu(input, self.weight)
+
+
+def _subclass(base: type[_Configured], name: str, **members: Any) -> type[nn.Module]:
+    title = "".join(_CAPITALISED.get(word, word.title()) for word in name.split("_"))
+    members |= {"name": name, "__module__": "nonlin.torch", "__doc__": f"`nonlin.torch.{name}` as a module."}
+    return type(title, (base,), members | {"forward": named(members["forward"], "forward")})
+
+
+def _activation(name: str) -> type[nn.Module]:
+    def __init__(self: Activation, *args: Any, **kwargs: Any) -> None:
+        Activation.__init__(self, *args, **kwargs)
+
+    def forward(self: Activation, input: Tensor) -> Tensor:
+        return call_with(name, input, self.options())
+
+    __init__.__signature__ = signature("self", argument_defaults(name))  # type: ignore[attr-defined]
+    return _subclass(Activation, name, __init__=__init__, forward=forward)
+
+
+def _gate(name: str) -> type[nn.Module]:
+    def forward(self: Gate, input: Tensor, value: Tensor | None = None) -> Tensor:
+        return Gate.forward(self, input, value)
+
+    return _subclass(Gate, name, forward=forward)
+
+
+def _all_modules() -> dict[str, type[nn.Module]]:
+    activations = [_activation(name) for name in _native.activations() if name != "prelu"]
+    gates = [_gate(name) for name in _native.gates() if name != GLU.name]
+    modules = {module.__name__: module for module in (*activations, *gates, GLU, PReLU)}
+    for module in modules.values():
+        # Pickles name a class by its module, and only this path is public.
+        module.__module__ = "nonlin.torch"
+    return modules | {spelling: modules[name] for spelling, name in _TORCH_NAMES.items()}
+
+
+MODULES = _all_modules()

@@ -1,0 +1,121 @@
+"""The operators for activations and gates, with the chain rule that links each to the next."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import _batching, _equivalents, _kernels
+from ._dispatch import Operator
+from ._kernels import BACKWARD, FORWARD, SECOND
+
+_FUNCTION = "str name, str keys, float[] values"
+
+
+def _elementwise(
+    name: str,
+    inputs: Sequence[str],
+    pass_: int,
+    derivative: Callable[..., Sequence[Tensor]] | None = None,
+    equivalent: Callable[..., Any] | None = None,
+) -> Operator:
+    is_gate = "value" in inputs
+    count = 2 if is_gate and pass_ != FORWARD else 1
+
+    def kernel(*args: Any) -> Any:
+        *tensors, name, keys, values = args
+        native = _kernels.function(name, is_gate, keys, *values)
+        outputs = _kernels.elementwise(native, pass_, count, dict(zip(inputs, tensors, strict=True)))
+        return outputs[0] if count == 1 else tuple(outputs)
+
+    def fake(first: Tensor, *_: Any) -> Any:
+        return torch.empty_like(first) if count == 1 else (torch.empty_like(first), torch.empty_like(first))
+
+    arguments = "".join(f"Tensor {tensor}, " for tensor in inputs)
+    return Operator(
+        f"{name}({arguments}{_FUNCTION}) -> {'Tensor' if count == 1 else '(Tensor, Tensor)'}",
+        kernel=kernel,
+        fake=fake,
+        batched=_batching.elementwise,
+        derivative=derivative,
+        equivalent=equivalent,
+    )
+
+
+def _pull_back(forward: Callable[..., Tensor], inputs: Sequence[Tensor], grad: Tensor, function: Any) -> Any:
+    return torch.func.vjp(lambda *tensors: forward(*tensors, *function), *inputs)[1](grad)
+
+
+def _backward_derivative(d_dx: Tensor, x: Tensor, grad: Tensor, *function: Any) -> tuple[Tensor, Tensor]:
+    return d_dx * activation_second(x, grad, *function), activation_backward(x, d_dx, *function)
+
+
+def _gated_backward_derivative(
+    d_d_gate: Tensor, d_d_value: Tensor, gate: Tensor, value: Tensor, grad: Tensor, *function: Any
+) -> tuple[Tensor, Tensor, Tensor]:
+    gate_gate, gate_value = gated_second(gate, value, grad, *function)
+    d_grad = gated_backward(gate, value, d_d_gate, *function)[0] + gated_backward(gate, value, d_d_value, *function)[1]
+    return d_d_gate * gate_gate + d_d_value * gate_value, d_d_gate * gate_value, d_grad
+
+
+def _packed_derivative(grad: Tensor, x: Tensor, dim: int, layout: str, *function: Any) -> tuple[Tensor]:
+    if not torch.is_grad_enabled():
+        return (gated_packed_backward(x, grad, dim, layout, *function),)
+    # This gradient may be differentiated in turn, which the two-tensor operator knows how to do.
+    d_gate, d_value = gated_backward(*_equivalents.halves(x, dim, layout), grad, *function)
+    return (_equivalents.joined(d_gate, d_value, dim, layout),)
+
+
+def _packed_kernel(
+    x: Tensor, grad: Tensor | None, dim: int, layout: str, name: str, keys: str, values: Sequence[float]
+) -> Tensor:
+    return _kernels.packed(_kernels.function(name, True, keys, *values), x, grad, dim, layout)
+
+
+activation_second: Operator = _elementwise("activation_second", ("x", "grad"), SECOND)
+activation_backward: Operator = _elementwise(
+    "activation_backward",
+    ("x", "grad"),
+    BACKWARD,
+    _backward_derivative,
+    lambda x, grad, *function: _pull_back(_equivalents.activation, (x,), grad, function)[0],
+)
+activation: Operator = _elementwise(
+    "activation",
+    ("x",),
+    FORWARD,
+    lambda grad, x, *function: (activation_backward(x, grad, *function),),
+    _equivalents.activation,
+)
+
+gated_second: Operator = _elementwise("gated_second", ("gate", "value", "grad"), SECOND)
+gated_backward: Operator = _elementwise(
+    "gated_backward",
+    ("gate", "value", "grad"),
+    BACKWARD,
+    _gated_backward_derivative,
+    lambda gate, value, grad, *function: _pull_back(_equivalents.gated, (gate, value), grad, function),
+)
+gated: Operator = _elementwise(
+    "gated",
+    ("gate", "value"),
+    FORWARD,
+    lambda grad, gate, value, *function: gated_backward(gate, value, grad, *function),
+    _equivalents.gated,
+)
+
+gated_packed_backward: Operator = Operator(
+    f"gated_packed_backward(Tensor x, Tensor grad, int dim, str layout, {_FUNCTION}) -> Tensor",
+    kernel=_packed_kernel,
+    fake=lambda x, grad, dim, layout, *_: _kernels.packed_output(x, grad, dim, layout),
+    batched=_batching.packed,
+)
+gated_packed: Operator = Operator(
+    f"gated_packed(Tensor x, int dim, str layout, {_FUNCTION}) -> Tensor",
+    kernel=lambda x, *rest: _packed_kernel(x, None, *rest),
+    fake=lambda x, dim, layout, *_: _kernels.packed_output(x, None, dim, layout),
+    batched=_batching.packed,
+    derivative=_packed_derivative,
+    equivalent=lambda x, dim, layout, *function: _equivalents.gated(*_equivalents.halves(x, dim, layout), *function),
+)

@@ -1,0 +1,182 @@
+"""Values, arguments, memory layouts and errors."""
+
+import pytest
+import torch
+from torch.nn import functional as F
+from torch.testing import assert_close
+
+import nonlin.torch as nt
+from nonlin import _native
+from nonlin.torch import _equivalents
+
+DTYPES = [torch.float32, torch.float64, torch.bfloat16, torch.float16]
+LAYOUTS = {
+    "contiguous": lambda x: x,
+    "channels_last": lambda x: x.contiguous(memory_format=torch.channels_last),
+    "permuted": lambda x: x.permute(3, 1, 0, 2),
+    "strided": lambda x: x[..., ::2],
+    "broadcast": lambda x: x[:1].expand(3, -1, -1, -1),
+    "negated": lambda x: torch._neg_view(x),
+    "empty": lambda x: x[:0],
+}
+
+
+def activation_cases():
+    for name in _native.activations():
+        yield name, {}
+        if keys := _native.Function(name, False, {}).parameters:
+            yield name, dict.fromkeys(keys, 0.375)
+
+
+def gate_cases():
+    for name in [*_native.gates(), "mish"]:
+        yield name, {"limit": 1.5} if name.startswith("swiglu_") else {}
+    yield "swiglu", {"beta": 0.375}
+
+
+def assert_matches_equivalent(ours, equivalent, name, parameters, *inputs):
+    inputs = [x.requires_grad_() for x in inputs]
+    results = []
+    for y in ours(name, *inputs, **parameters), equivalent(*inputs, name, ",".join(parameters), [*parameters.values()]):
+        results.append((y, *torch.autograd.grad(y.sum(), inputs)))
+    assert_close(*results)
+
+
+@pytest.mark.parametrize(("name", "parameters"), list(activation_cases()))
+def test_activations_match_their_torch_equivalents_kinks_included(name, parameters):
+    x = torch.arange(-8, 8, 0.25, dtype=torch.float64)
+    assert_matches_equivalent(nt.forward, _equivalents.activation, name, parameters, x)
+    assert torch.equal(getattr(nt, name)(x.detach(), **parameters), nt.forward(name, x, **parameters))
+
+
+@pytest.mark.parametrize(("name", "parameters"), list(gate_cases()))
+def test_gates_match_their_torch_equivalents_kinks_included(name, parameters):
+    grid = torch.arange(-3, 3, 0.5, dtype=torch.float64)
+    assert_matches_equivalent(
+        nt.gated, _equivalents.gated, name, parameters, *torch.meshgrid(grid, grid, indexing="ij")
+    )
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    ("name", "args", "kwargs"),
+    [
+        ("relu", (False,), {}),
+        ("relu6", (), {"inplace": True}),
+        ("leaky_relu", (0.25, True), {}),
+        ("leaky_relu", (), {"negative_slope": 0.5}),
+        ("leaky_relu_", (0.25,), {}),
+        ("elu", (0.5,), {}),
+        ("selu", (True,), {}),
+        ("celu", (), {"alpha": 2}),
+        ("gelu", (), {"approximate": "tanh"}),
+        ("gelu", (), {"approximate": "none"}),
+        ("silu", (True,), {}),
+        ("softplus", (2, 1), {}),
+        ("softplus", (), {"threshold": 20}),
+        ("hardsigmoid", (True,), {}),
+        ("hardswish", (), {}),
+        ("glu", (), {}),
+        ("glu", (0,), {}),
+        ("glu", (), {"dim": 0}),
+    ],
+)
+def test_torch_names_and_arguments(name, args, kwargs, dtype):
+    x = (3 * torch.randn(4, 6)).to(dtype)
+    theirs = x.to(torch.float64, copy=True)
+    assert_close(getattr(nt, name)(x, *args, **kwargs), getattr(F, name)(theirs, *args, **kwargs).to(dtype))
+    assert_close(x, theirs.to(dtype))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_memory_layouts(layout, requires_grad):
+    x = LAYOUTS[layout](torch.randn(2, 4, 3, 6)).requires_grad_(requires_grad)
+    other, weight = torch.randn(x.shape), torch.randn(4)
+    for ours, theirs in [
+        (nt.silu(x), F.silu(x)),
+        (nt.swiglu(x, other), F.silu(x) * other),
+        (nt.prelu(x, weight), F.prelu(x, weight)),
+        (nt.glu(x, 1), F.glu(x, 1)),
+    ]:
+        assert_close(ours, theirs)
+        if layout == "channels_last":
+            assert ours.is_contiguous(memory_format=torch.channels_last)
+    assert nt.silu(x).stride() == F.silu(x).stride()
+
+
+@pytest.mark.parametrize("dim", [0, 1, -1])
+def test_packed_layouts(dim):
+    gate, value = torch.randn(2, 3, 4, 5)
+    interleaved = torch.stack((gate, value), dim % 3 + 1).flatten(dim % 3, dim % 3 + 1)
+    packings = {"gate_first": torch.cat((gate, value), dim), "value_first": torch.cat((value, gate), dim)}
+    for layout, x in (packings | {"interleaved": interleaved}).items():
+        assert torch.equal(nt.gated_packed("geglu", x, layout=layout, dim=dim), nt.geglu(gate, value))
+
+
+def test_gates_broadcast_and_promote():
+    gate, value = torch.randn(3, 1), torch.randn(4, dtype=torch.float64)
+    assert_close(nt.swiglu(gate, value), F.silu(gate.double()) * value)
+
+
+def test_scalars():
+    x = torch.tensor(-1.5)
+    assert_close(nt.gelu(x), F.gelu(x))
+    assert_close(nt.prelu(x, torch.tensor([0.5])), torch.tensor(-0.75))
+
+
+def test_tensors_without_a_kernel_go_through_torch():
+    x = torch.empty(2, 4, device="meta", requires_grad=True)
+    assert nt.gelu(x).grad_fn.name() == "GeluBackward0"
+    assert nt.gated_packed("swiglu", x, layout="interleaved").shape == (2, 2)
+    assert nt.prelu(x, torch.empty(4, device="meta")).is_meta
+    assert nt.backward("mish", x, x).is_meta
+    assert all(gradient.is_meta for gradient in nt.gated_backward("geglu", x, x, x))
+    assert nt.relu(torch.tensor([-1, 2])).tolist() == [0, 2]
+    assert nt.relu(torch.tensor([-1.0, 2.0]).to_sparse()).to_dense().tolist() == [0, 2]
+    with torch.inference_mode():
+        assert nt.relu(torch.tensor([-1, 2])).tolist() == [0, 2]
+
+
+def test_it_follows_torchs_thread_count(monkeypatch):
+    x = torch.randn(1 << 19)
+    expected = nt.gelu(x)
+    torch.set_num_threads(2)
+    assert torch.equal(nt.gelu(x), expected)
+
+    counts = []
+
+    class Spy:
+        def run(self, _pass, _dtype, _length, threads, *_addresses):
+            counts.append(threads)
+
+    for module in ("_calls", "_kernels"):
+        monkeypatch.setattr(f"nonlin.torch.{module}.function", lambda *_: Spy())
+    nt.gelu(x), nt.swiglu(x, x), nt.backward("gelu", x, x)
+    assert counts == [2, 2, 2]
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda x: nt.forward("gleu", x), ValueError, "gelu"),
+        (lambda x: nt.relu(x, alpha=1), ValueError, "alpha"),
+        (lambda x: nt.relu(x, False, 1), TypeError, "inplace"),
+        (lambda x: nt.elu(x, alpha=torch.tensor(1.0)), TypeError, "alpha"),
+        (lambda x: nt.leaky_relu(x, 0.1, alpha=0.2), TypeError, "two values"),
+        (lambda x: nt.gelu(x, approximate="fast"), ValueError, "approximate"),
+        (lambda x: nt.softplus(x[:0], beta=0), ValueError, "beta"),
+        (lambda x: nt.swish(x, beta=x), ValueError, "one element"),
+        (lambda x: nt.swiglu_gpt_oss(x, x), ValueError, "limit"),
+        (lambda x: nt.glu(x), ValueError, "even"),
+        (lambda x: nt.glu(x, 2), IndexError, "dim"),
+        (lambda x: nt.gated_packed("glu", x, layout="halves"), ValueError, "gate_first"),
+        (lambda x: nt.prelu(x, torch.ones(2)), ValueError, "weight"),
+        (lambda x: nt.backward("relu", x, x[0]), ValueError, "grad has shape"),
+        (lambda x: nt.backward("relu", x, x.half()), TypeError, "grad has dtype"),
+        (lambda x: torch.ops.nonlin.gated(x, x[0], "glu", "", []), ValueError, "value has shape"),
+    ],
+)
+def test_bad_arguments_are_named(call, error, message):
+    with pytest.raises(error, match=message):
+        call(torch.randn(2, 3))
