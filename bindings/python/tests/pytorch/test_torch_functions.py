@@ -1,13 +1,13 @@
 """Values, arguments, memory layouts and errors."""
 
+import nonlin.torch as nt
 import pytest
 import torch
+from nonlin.torch import _equivalents
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-import nonlin.torch as nt
 from nonlin import _native
-from nonlin.torch import _equivalents
 
 DTYPES = [torch.float32, torch.float64, torch.bfloat16, torch.float16]
 LAYOUTS = {
@@ -17,8 +17,13 @@ LAYOUTS = {
     "strided": lambda x: x[..., ::2],
     "broadcast": lambda x: x[:1].expand(3, -1, -1, -1),
     "negated": lambda x: torch._neg_view(x),
+    "misaligned": lambda x: misaligned(x),
     "empty": lambda x: x[:0],
 }
+
+
+def misaligned(x):
+    return torch.frombuffer(bytearray(x.nbytes + 1), dtype=x.dtype, offset=1).view(x.shape).copy_(x)
 
 
 def activation_cases():
@@ -119,6 +124,26 @@ def test_gates_broadcast_and_promote():
     assert_close(nt.swiglu(gate, value), F.silu(gate.double()) * value)
 
 
+def test_a_call_on_one_kind_of_tensor_does_not_mislead_the_next():
+    x = torch.randn(4, 4)
+    lookalikes = [x, x.T, x.view(2, 8), x.double(), x[0].expand(4, 4), torch._neg_view(x), misaligned(x)]
+    for other in 2 * lookalikes:
+        assert_close(nt.tanh(other), torch.tanh(other))
+        assert_close(nt.bilinear(x.view(other.shape), other), x.view(other.shape) * other)
+    assert nt.tanh(x.to("meta")).is_meta
+    assert nt.tanh(x.to_sparse()).is_sparse
+    assert_close(torch.vmap(nt.tanh)(torch.stack((x, -x)))[1], torch.tanh(-x))
+    assert_close(torch.func.functionalize(nt.tanh)(x), torch.tanh(x))
+    with torch.autograd.forward_ad.dual_level():
+        y = nt.tanh(torch.autograd.forward_ad.make_dual(x, x))
+        assert_close(torch.autograd.forward_ad.unpack_dual(y).tangent, x / x.cosh().square())
+    with torch.inference_mode():
+        assert nt.tanh(x).is_inference()
+    with torch.no_grad():
+        assert not nt.tanh(x.requires_grad_()).requires_grad
+    assert nt.tanh(x).requires_grad
+
+
 def test_scalars():
     x = torch.tensor(-1.5)
     assert_close(nt.gelu(x), F.gelu(x))
@@ -152,7 +177,7 @@ def test_it_follows_torchs_thread_count(monkeypatch):
 
     for module in ("_calls", "_kernels"):
         monkeypatch.setattr(f"nonlin.torch.{module}.function", lambda *_: Spy())
-    nt.gelu(x), nt.swiglu(x, x), nt.backward("gelu", x, x)
+    nt.forward("gelu", x), nt.swiglu(x, x), nt.backward("gelu", x, x)
     assert counts == [2, 2, 2]
 
 
@@ -180,3 +205,10 @@ def test_it_follows_torchs_thread_count(monkeypatch):
 def test_bad_arguments_are_named(call, error, message):
     with pytest.raises(error, match=message):
         call(torch.randn(2, 3))
+
+
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
+@pytest.mark.parametrize("layout", [torch.strided, torch.jagged])
+def test_nested_tensors_go_through_torch(layout):
+    rows = [torch.randn(2, 3), torch.randn(1, 3)]
+    assert_close(nt.gelu(torch.nested.nested_tensor(rows, layout=layout)).unbind(), [F.gelu(row) for row in rows])

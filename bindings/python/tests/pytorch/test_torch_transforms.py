@@ -1,13 +1,12 @@
 """The operators under the compiler, tracers, modes, autocast and torch.func."""
 
+import nonlin.torch as nt
 import pytest
 import torch
 from torch import func, nn
 from torch.nn import functional as F
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
-
-import nonlin.torch as nt
 
 PAIRS = {
     "activation": (lambda x, w: nt.elu(x * w, 0.5), lambda x, w: F.elu(x * w, 0.5)),
@@ -109,6 +108,7 @@ def test_modes_and_subclasses_see_the_calls():
         pass
 
     x = torch.randn(3)
+    nt.relu(x)
     for mode in Dispatch, Function:
         with mode():
             nt.relu(x)

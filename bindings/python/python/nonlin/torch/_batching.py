@@ -15,17 +15,17 @@ def _batch_first(size: int, axes: Axes, tensors: Sequence[torch.Tensor]) -> list
     return [tensor.expand(size, *tensor.shape) if axis is None else tensor.movedim(axis, 0) for tensor, axis in pairs]
 
 
-def elementwise(operator: Operator, size: int, axes: Axes, args: Sequence[Any]) -> tuple[Any, int]:
+def elementwise(operator: Operator[Any], size: int, axes: Axes, args: Sequence[Any]) -> tuple[Any, int]:
     count = operator.tensors
     return operator.overload(*_batch_first(size, axes, args[:count]), *args[count:]), 0
 
 
-def packed(operator: Operator, size: int, axes: Axes, args: Sequence[Any]) -> tuple[Any, int]:
+def packed(operator: Operator[Any], size: int, axes: Axes, args: Sequence[Any]) -> tuple[Any, int]:
     count = operator.tensors
     return elementwise(operator, size, axes, (*args[:count], args[count] + 1, *args[count + 1 :]))
 
 
-def one_by_one(operator: Operator, size: int, axes: Axes, args: Sequence[Any]) -> tuple[Any, int]:
+def one_by_one(operator: Operator[Any], size: int, axes: Axes, args: Sequence[Any]) -> tuple[Any, int]:
     """For a learned parameter, or its gradient, that differs from one sample to the next."""
     count = operator.tensors
     tensors = _batch_first(size, axes, args[:count])
@@ -35,7 +35,7 @@ def one_by_one(operator: Operator, size: int, axes: Axes, args: Sequence[Any]) -
     return tuple(map(torch.stack, zip(*results, strict=True))), 0
 
 
-def learned(operator: Operator, size: int, axes: Axes, args: Sequence[Any]) -> tuple[Any, int]:
+def learned(operator: Operator[Any], size: int, axes: Axes, args: Sequence[Any]) -> tuple[Any, int]:
     """The last tensor is a learned parameter, and anything after it is an axis."""
     last = operator.tensors - 1
     if axes[last] is not None:

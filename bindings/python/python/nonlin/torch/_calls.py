@@ -4,11 +4,11 @@ from numbers import Real
 from typing import Any
 
 import torch
-from torch import Tensor, empty_like, get_num_threads, is_grad_enabled
+from torch import Tensor, get_num_threads, is_grad_enabled
 
 from . import _equivalents, _learned, _operators
-from ._dispatch import is_plain
-from ._kernels import DTYPES, FORWARD, function
+from ._direct import allocate, plan_for
+from ._kernels import FORWARD, function
 
 _LAYOUTS = {"gatefirst": "gate_first", "valuefirst": "value_first", "interleaved": "interleaved"}
 
@@ -56,21 +56,20 @@ def _alike(gate: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def activate(name: str, x: Tensor, inplace: bool, parameters: dict[str, Any]) -> Tensor:
-    # Small calls spend most of their time here, so the commonest case comes first and is written out.
+    plan = plan_for(x)
     if (
-        is_plain(x)
-        and not (x.requires_grad and is_grad_enabled())
-        and (x.is_contiguous() or x.is_contiguous(memory_format=torch.channels_last))
+        plan
         and not (inplace and x.is_inference() and not torch.is_inference_mode_enabled())
         and not (parameters and isinstance(parameters.get("beta"), Tensor))
     ):
+        _, kind, dtype, length = plan
         if parameters:
             keys, values = _flattened(parameters)
             native = function(name, False, keys, *values)
         else:
             native = function(name, False)
-        y = x if inplace else empty_like(x)
-        native.run(FORWARD, DTYPES[x.dtype], x.numel(), get_num_threads(), x.data_ptr(), y.data_ptr())
+        y = x if inplace else allocate(*kind)
+        native.run(FORWARD, dtype, length, get_num_threads(), x.data_ptr(), y.data_ptr())
         if inplace:
             torch.autograd.graph.increment_version(x)
         return y
@@ -78,8 +77,7 @@ def activate(name: str, x: Tensor, inplace: bool, parameters: dict[str, Any]) ->
         # The backward pass needs the input that is about to be overwritten.
         return x.copy_(activate(name, x.clone() if is_grad_enabled() else x, False, parameters))
     beta = _learned_beta(name, parameters, ("swish",))
-    y = _operators.activation(x, name, *_flattened(parameters)) if beta is None else _learned.swish(x, beta)
-    return y
+    return _operators.activation(x, name, *_flattened(parameters)) if beta is None else _learned.swish(x, beta)
 
 
 def forward(name: str, x: Tensor, *, inplace: bool = False, **parameters: float | Tensor) -> Tensor:
@@ -89,37 +87,26 @@ def forward(name: str, x: Tensor, *, inplace: bool = False, **parameters: float 
 
 def backward(name: str, x: Tensor, grad: Tensor, **parameters: float) -> Tensor:
     """`grad` times the activation's derivative at its input `x`."""
-    dx: Tensor = _operators.activation_backward(x, grad, name, *_flattened(parameters))
-    return dx
+    return _operators.activation_backward(x, grad, name, *_flattened(parameters))
 
 
 def gated(name: str, gate: Tensor, value: Tensor, **parameters: float | Tensor) -> Tensor:
     """`activation(gate) * value` in one pass, for a gate's or an activation's name. Saves only its inputs."""
-    y: Tensor
-    if (
-        not parameters
-        and is_plain(gate)
-        and is_plain(value)
-        and not ((gate.requires_grad or value.requires_grad) and is_grad_enabled())
-        and gate.dtype is value.dtype
-        and gate.shape == value.shape
-        and gate.is_contiguous()
-        and value.is_contiguous()
-    ):
-        y = empty_like(gate)
+    # Two tensors of one kind get the same plan.
+    if not parameters and (plan := plan_for(gate)) and plan is plan_for(value):
+        _, kind, dtype, length = plan
+        y = allocate(*kind)
         addresses = gate.data_ptr(), value.data_ptr(), y.data_ptr()
-        function(name, True).run(FORWARD, DTYPES[y.dtype], y.numel(), get_num_threads(), *addresses)
+        function(name, True).run(FORWARD, dtype, length, get_num_threads(), *addresses)
         return y
     inputs = _alike(gate, value)
     beta = _learned_beta(name, parameters, ("swish", "swiglu"))
-    y = _operators.gated(*inputs, name, *_flattened(parameters)) if beta is None else _learned.swiglu(*inputs, beta)
-    return y
+    return _operators.gated(*inputs, name, *_flattened(parameters)) if beta is None else _learned.swiglu(*inputs, beta)
 
 
 def gated_backward(name: str, gate: Tensor, value: Tensor, grad: Tensor, **parameters: float) -> tuple[Tensor, Tensor]:
     """The gradients of `gate` and `value`, given that of the gate's output."""
-    d_gate, d_value = _operators.gated_backward(gate, value, grad, name, *_flattened(parameters))
-    return d_gate, d_value
+    return _operators.gated_backward(gate, value, grad, name, *_flattened(parameters))
 
 
 def checked_layout(layout: str) -> str:
@@ -132,9 +119,9 @@ def gated_packed(name: str, x: Tensor, *, layout: str, dim: int = -1, **paramete
     """A gate whose inputs share the axis `dim` of `x`, as "gate_first", "value_first" or "interleaved"."""
     layout, dim = checked_layout(layout), _axis("dim", dim, x)
     if isinstance(parameters.get("beta"), Tensor):
-        return gated(name, *_equivalents.halves(x, dim, layout), **parameters)
-    y: Tensor = _operators.gated_packed(x, dim, layout, name, *_flattened(parameters))
-    return y
+        gate, value = _equivalents.halves(x, dim, layout)
+        return gated(name, gate, value, **parameters)
+    return _operators.gated_packed(x, dim, layout, name, *_flattened(parameters))
 
 
 def prelu(input: Tensor, weight: Tensor, *, axis: int | None = None) -> Tensor:
@@ -147,5 +134,4 @@ def prelu(input: Tensor, weight: Tensor, *, axis: int | None = None) -> Tensor:
             input, weight = input.to(dtype), weight.to(dtype)
         elif input.dtype != weight.dtype:
             input, weight = _promoted(input, weight)
-    y: Tensor = _learned.prelu(input, weight, 1 if axis is None else _axis("axis", axis, input))
-    return y
+    return _learned.prelu(input, weight, 1 if axis is None else _axis("axis", axis, input))

@@ -1,48 +1,18 @@
-"""Registering an operator with torch, and going round the dispatcher when nothing is watching."""
+"""Registering an operator with torch: its kernel, autograd node, shape rule and batching rule."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import torch
-from torch import Tensor
-from torch._C import (
-    _are_functorch_transforms_active,
-    _is_torch_function_mode_enabled,
-    _is_tracing,
-    _len_torch_dispatch_stack,
-    is_grad_enabled,
-)
+from torch import Tensor, is_grad_enabled
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
-from torch.compiler import is_dynamo_compiling
-from torch.nn import Parameter
 
+from ._direct import is_plain
 from ._kernels import DTYPES
 
+_Result = TypeVar("_Result")
 _LIBRARY = torch.library.Library("nonlin", "DEF")  # type: ignore[no-untyped-call]
-
-
-def is_plain(x: Tensor) -> bool:
-    """Whether the memory of `x` holds its values, and no tracer, mode or transform needs to see a call on it."""
-    if (
-        is_dynamo_compiling()
-        or (type(x) is not Tensor and type(x) is not Parameter)
-        or _len_torch_dispatch_stack()
-        or _is_torch_function_mode_enabled()
-        or _are_functorch_transforms_active()
-        or _is_tracing()
-        or forward_ad._current_level >= 0
-        or not x.is_cpu
-        or x.dtype not in DTYPES
-        or x.is_nested
-        or x.is_neg()
-    ):
-        return False
-    try:
-        return x.data_ptr() != 0
-    except RuntimeError:
-        # Sparse tensors and the wrappers that transforms leave behind have no memory of their own.
-        return False
 
 
 def _lacks_kernel(x: Tensor) -> bool:
@@ -55,7 +25,7 @@ def _lacks_kernel(x: Tensor) -> bool:
     )
 
 
-class Operator:
+class Operator(Generic[_Result]):
     """`torch.ops.nonlin.NAME`, whose tensor arguments come first.
 
     `kernel`, `fake` and `equivalent` take the operator's arguments. `derivative` takes the outputs' gradients and
@@ -67,7 +37,7 @@ class Operator:
         self,
         schema: str,
         *,
-        kernel: Callable[..., Any],
+        kernel: Callable[..., _Result],
         fake: Callable[..., Any],
         batched: Callable[..., Any],
         derivative: Callable[..., Sequence[Tensor]] | None = None,
@@ -78,7 +48,8 @@ class Operator:
         self.kernel, self.derivative, self.equivalent = kernel, derivative, equivalent
         _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))  # type: ignore[no-untyped-call]
         self.overload = getattr(torch.ops.nonlin, self.name).default
-        self._record = self._node().apply
+        self._call: Callable[..., _Result] = self.overload
+        self._record: Callable[..., _Result] = self._node().apply
         _LIBRARY.impl(self.name, self._autograd, "Autograd", with_keyset=True)  # type: ignore[no-untyped-call]
         _LIBRARY.impl(self.name, self._or_equivalent(kernel), "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
         torch.library.register_fake(self.overload, self._or_equivalent(fake), lib=_LIBRARY)
@@ -86,11 +57,11 @@ class Operator:
             self.overload, lambda info, axes, *args: batched(self, info.batch_size, axes, args), lib=_LIBRARY
         )
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: Any) -> _Result:
         needs_grad = False
         for tensor in args[: self.tensors]:
             if not is_plain(tensor):
-                return self.overload(*args)
+                return self._call(*args)
             needs_grad = needs_grad or tensor.requires_grad
         return self._record(self.kernel, *args) if needs_grad and is_grad_enabled() else self.kernel(*args)
 

@@ -3,10 +3,9 @@
 from collections.abc import Callable, Sequence
 
 import torch
+from nonlin import _native
 from torch import Tensor
 from torch.nn import functional as F
-
-from nonlin import _native
 
 from ._kernels import check_slopes, function, halved
 
@@ -76,7 +75,7 @@ def halves(x: Tensor, dim: int, layout: str) -> tuple[Tensor, Tensor]:
     """Views of a packed tensor's gates and values."""
     width = halved(x, dim)[dim]
     if layout == "interleaved":
-        first, second = x.unflatten(dim, (width, 2)).unbind(dim + 1)
+        first, second = torch.unflatten(x, dim, (width, 2)).unbind(dim + 1)
     else:
         first, second = x.narrow(dim, 0, width), x.narrow(dim, width, width)
     return (second, first) if layout == "value_first" else (first, second)

@@ -5,12 +5,12 @@ from inspect import Parameter, Signature
 from typing import Any, TypeVar
 
 import torch
-from torch import Tensor
-
 from nonlin import _native
+from torch import Tensor, get_num_threads
 
 from ._calls import activate, gated, gated_packed
-from ._kernels import function
+from ._direct import allocate, plan_for
+from ._kernels import FORWARD, function
 
 _Named = TypeVar("_Named", bound=Callable[..., Any])
 
@@ -82,11 +82,17 @@ def signature(leading: str, defaults: dict[str, Any]) -> Signature:
 
 def _activation(name: str) -> Callable[..., Tensor]:
     defaults = argument_defaults(name)
-    order = tuple(defaults)
+    order, run = tuple(defaults), function(name, False).run
 
     def call(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         if args or kwargs:
             return call_with(name, input, bind(name, order, args, kwargs))
+        # `activate` would do the same, but reaching it costs a tenth of a small call.
+        if plan := plan_for(input):
+            _, kind, dtype, length = plan
+            y = allocate(*kind)
+            run(FORWARD, dtype, length, get_num_threads(), input.data_ptr(), y.data_ptr())
+            return y
         return activate(name, input, False, kwargs)
 
     call.__doc__ = f"Apply {name} to each element of `input`."
@@ -118,7 +124,7 @@ def glu(input: Tensor, value: Tensor | int | None = None, *, dim: int = -1) -> T
 
 
 def _all_functions() -> dict[str, Callable[..., Tensor]]:
-    functions = {name: _activation(name) for name in _native.activations() if name != "prelu"}
+    functions = {name: _activation(name) for name in _native.activations()}
     functions |= {name + "_": _in_place(name, functions[name]) for name in _TORCH_IN_PLACE}
     functions |= {spelling: functions[name] for spelling, name in _TORCH_NAMES.items()}
     return functions | {name: _gate(name) for name in _native.gates()} | {"glu": glu}

@@ -10,9 +10,8 @@ import math
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor
-
 from nonlin import _native
+from torch import Tensor
 
 DTYPES = {torch.float32: 0, torch.float64: 1, torch.bfloat16: 2, torch.float16: 3}
 FORWARD, BACKWARD, SECOND = range(3)
@@ -38,13 +37,22 @@ def _check(name: str, tensor: Tensor, shape: Sequence[int], dtype: torch.dtype) 
         raise TypeError(f"{name} has dtype {tensor.dtype}, expected {dtype}")
 
 
+def is_aligned(x: Tensor) -> bool:
+    """False only for a tensor over a buffer or a mapped file, at an odd offset."""
+    return not x.data_ptr() % x.itemsize
+
+
+def _row_major(x: Tensor) -> Tensor:
+    return x.contiguous() if is_aligned(x) else x.clone(memory_format=torch.contiguous_format)
+
+
 def _laid_out_as(model: Tensor, inputs: dict[str, Tensor]) -> list[Tensor]:
     """The inputs in the dense `model`'s memory order, copied only where theirs differs."""
     dense = []
     for name, tensor in inputs.items():
         _check(name, tensor, model.shape, model.dtype)
         same = tensor.stride() == model.stride() or (tensor.is_contiguous() and model.is_contiguous())
-        dense.append(tensor if same else torch.empty_like(model).copy_(tensor))
+        dense.append(tensor if same and is_aligned(tensor) else torch.empty_like(model).copy_(tensor))
     return dense
 
 
@@ -62,39 +70,41 @@ def elementwise(native: _native.Function, pass_: int, count: int, inputs: dict[s
     return outputs
 
 
-def packed_order(x: Tensor, dim: int, layout: str) -> list[int]:
-    """The axes from outermost to innermost, such that the halves are runs of each row, without a copy if it can."""
-    axes = list(range(x.dim()))
-    dim_last = [axis for axis in axes if axis != dim] + [dim]
-    if layout == "interleaved" or (not x.is_contiguous() and x.permute(dim_last).is_contiguous()):
-        return dim_last
-    return axes
+def _packed_order(x: Tensor, dim: int, layout: str) -> list[int] | None:
+    """The axes from outermost to innermost, if moving `dim` last is needed or saves a copy."""
+    if dim == x.dim() - 1:
+        return None
+    order = [axis for axis in range(x.dim()) if axis != dim] + [dim]
+    return order if layout == "interleaved" or (not x.is_contiguous() and x.permute(order).is_contiguous()) else None
 
 
 def halved(x: Tensor, dim: int) -> tuple[int, ...]:
     """The shape of one half of a packed tensor."""
-    if not 0 <= dim < x.dim() or x.shape[dim] % 2:
-        raise ValueError(f"x has shape {tuple(x.shape)}, expected an even size on axis {dim}")
-    return (*x.shape[:dim], x.shape[dim] // 2, *x.shape[dim + 1 :])
+    shape = list(x.shape)
+    if not 0 <= dim < len(shape) or shape[dim] % 2:
+        raise ValueError(f"x has shape {tuple(shape)}, expected an even size on axis {dim}")
+    shape[dim] //= 2
+    return tuple(shape)
 
 
 def packed_output(x: Tensor, grad: Tensor | None, dim: int, layout: str) -> Tensor:
     half = halved(x, dim)
     shape = half if grad is None else x.shape
-    return torch.empty_permuted(shape, packed_order(x, dim, layout), dtype=x.dtype, device=x.device)
+    order = _packed_order(x, dim, layout)
+    return x.new_empty(shape) if order is None else torch.empty_permuted(shape, order, dtype=x.dtype, device=x.device)
 
 
 def packed(native: _native.Function, x: Tensor, grad: Tensor | None, dim: int, layout: str) -> Tensor:
     """A gate's values, or with `grad` the gradient of `x`."""
     out = packed_output(x, grad, dim, layout)
-    order = packed_order(x, dim, layout)
     if grad is not None:
         _check("grad", grad, halved(x, dim), x.dtype)
-        grad = grad.permute(order).contiguous()
-    x = x.permute(order).contiguous()
+    if order := _packed_order(x, dim, layout):
+        x, grad, dim = x.permute(order), None if grad is None else grad.permute(order), -1
+    x, grad = _row_major(x), None if grad is None else _row_major(grad)
     dtype, length, threads = _extent(x)
     if length:
-        width = math.prod(x.shape[order.index(dim) :]) // 2
+        width = math.prod(x.shape[dim:]) // 2
         grad_address = 0 if grad is None else grad.data_ptr()
         native.run_packed(dtype, length, width, layout, threads, x.data_ptr(), grad_address, out.data_ptr())
     return out
@@ -129,7 +139,7 @@ def prelu(x: Tensor, weight: Tensor, grad: Tensor | None, axis: int) -> tuple[Te
     check_slopes(x, weight, axis)
     _check("weight", weight, weight.shape, x.dtype)
     out = torch.empty_like(x)
-    slopes = weight.contiguous()
+    slopes = _row_major(weight)
     dense = _laid_out_as(out, {"x": x} if grad is None else {"x": x, "grad": grad})
     sums = None if grad is None else weight.new_zeros(weight.shape, dtype=torch.float64)
     dtype, length, threads = _extent(x)

@@ -15,7 +15,7 @@ from ._operators import activation_backward
 
 def _prelu_derivative(grad: Tensor, x: Tensor, weight: Tensor, axis: int) -> tuple[Tensor, ...]:
     if not torch.is_grad_enabled():
-        return tuple(prelu_backward(x, weight, grad, axis))
+        return prelu_backward(x, weight, grad, axis)
     slopes = _equivalents.slopes_along(x, weight, axis)
     d_slopes = torch.where(x > 0, 0, x.double() * grad).sum_to_size(slopes.shape)
     return torch.where(x > 0, grad, slopes * grad), d_slopes.reshape(weight.shape).to(weight.dtype)
@@ -23,7 +23,7 @@ def _prelu_derivative(grad: Tensor, x: Tensor, weight: Tensor, axis: int) -> tup
 
 def _swish_derivative(grad: Tensor, x: Tensor, beta: Tensor) -> tuple[Tensor, ...]:
     if not torch.is_grad_enabled():
-        return tuple(swish_backward(x, beta, grad))
+        return swish_backward(x, beta, grad)
     wide, wide_grad = x.double(), grad.double()
     scaled = beta * wide
     d_beta = (wide * activation_backward(scaled, wide_grad * wide, "sigmoid", "", [])).sum()
@@ -32,7 +32,7 @@ def _swish_derivative(grad: Tensor, x: Tensor, beta: Tensor) -> tuple[Tensor, ..
 
 def _swiglu_derivative(grad: Tensor, gate: Tensor, value: Tensor, beta: Tensor) -> tuple[Tensor, ...]:
     if not torch.is_grad_enabled():
-        return tuple(swiglu_backward(gate, value, beta, grad))
+        return swiglu_backward(gate, value, beta, grad)
     d_gate, d_beta = _swish_derivative(grad * value, gate, beta)
     return d_gate, grad * swish(gate, beta), d_beta
 
@@ -41,13 +41,13 @@ def _swish_kernel(beta: Tensor, **inputs: Tensor) -> Tensor:
     return _kernels.elementwise(_kernels.swish_function(beta, "value" in inputs), FORWARD, 1, inputs)[0]
 
 
-prelu_backward: Operator = Operator(
+prelu_backward: Operator[tuple[Tensor, ...]] = Operator(
     "prelu_backward(Tensor x, Tensor weight, Tensor grad, int axis) -> (Tensor, Tensor)",
     kernel=_kernels.prelu,
     fake=lambda x, weight, *_: (torch.empty_like(x), weight.new_empty(weight.shape)),
     batched=_batching.one_by_one,
 )
-prelu: Operator = Operator(
+prelu: Operator[Tensor] = Operator(
     "prelu(Tensor x, Tensor weight, int axis) -> Tensor",
     kernel=lambda x, weight, axis: _kernels.prelu(x, weight, None, axis)[0],
     fake=lambda x, *_: torch.empty_like(x),
@@ -56,13 +56,13 @@ prelu: Operator = Operator(
     equivalent=_equivalents.prelu,
 )
 
-swish_backward: Operator = Operator(
+swish_backward: Operator[tuple[Tensor, ...]] = Operator(
     "swish_backward(Tensor x, Tensor beta, Tensor grad) -> (Tensor, Tensor)",
     kernel=lambda x, beta, grad: _kernels.swish_backward(beta, {"x": x, "grad": grad}),
     fake=lambda x, beta, _: (torch.empty_like(x), torch.empty_like(beta)),
     batched=_batching.one_by_one,
 )
-swish: Operator = Operator(
+swish: Operator[Tensor] = Operator(
     "swish(Tensor x, Tensor beta) -> Tensor",
     kernel=lambda x, beta: _swish_kernel(beta, x=x),
     fake=lambda x, _: torch.empty_like(x),
@@ -71,13 +71,13 @@ swish: Operator = Operator(
     equivalent=_equivalents.swish,
 )
 
-swiglu_backward: Operator = Operator(
+swiglu_backward: Operator[tuple[Tensor, ...]] = Operator(
     "swiglu_backward(Tensor gate, Tensor value, Tensor beta, Tensor grad) -> (Tensor, Tensor, Tensor)",
     kernel=lambda gate, value, beta, grad: _kernels.swish_backward(beta, {"gate": gate, "value": value, "grad": grad}),
     fake=lambda gate, _, beta, __: (torch.empty_like(gate), torch.empty_like(gate), torch.empty_like(beta)),
     batched=_batching.one_by_one,
 )
-swiglu: Operator = Operator(
+swiglu: Operator[Tensor] = Operator(
     "swiglu(Tensor gate, Tensor value, Tensor beta) -> Tensor",
     kernel=lambda gate, value, beta: _swish_kernel(beta, gate=gate, value=value),
     fake=lambda gate, *_: torch.empty_like(gate),

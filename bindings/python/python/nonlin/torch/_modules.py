@@ -3,12 +3,11 @@
 from typing import Any, ClassVar
 
 import torch
+from nonlin import _native
 from torch import Tensor, nn
 
-from nonlin import _native
-
 from ._calls import checked_layout, gated, gated_packed, prelu
-from ._functions import argument_defaults, bind, call_with, named, signature
+from ._functions import FUNCTIONS, argument_defaults, bind, call_with, named, signature
 from ._kernels import function
 
 _WORDS = ("ReLU", "ReLU2", "ReLU6", "ELU", "SELU", "CELU", "GELU", "SiLU", "GLU", "ReGLU", "GEGLU", "SwiGLU")
@@ -102,11 +101,14 @@ def _subclass(base: type[_Configured], name: str, **members: Any) -> type[nn.Mod
 
 
 def _activation(name: str) -> type[nn.Module]:
+    plain = FUNCTIONS[name]
+
     def __init__(self: Activation, *args: Any, **kwargs: Any) -> None:
         Activation.__init__(self, *args, **kwargs)
 
     def forward(self: Activation, input: Tensor) -> Tensor:
-        return call_with(name, input, self.options())
+        options = self.options()
+        return call_with(name, input, options) if options else plain(input)
 
     __init__.__signature__ = signature("self", argument_defaults(name))  # type: ignore[attr-defined]
     return _subclass(Activation, name, __init__=__init__, forward=forward)
@@ -120,7 +122,7 @@ def _gate(name: str) -> type[nn.Module]:
 
 
 def _all_modules() -> dict[str, type[nn.Module]]:
-    activations = [_activation(name) for name in _native.activations() if name != "prelu"]
+    activations = [_activation(name) for name in _native.activations()]
     gates = [_gate(name) for name in _native.gates() if name != GLU.name]
     modules = {module.__name__: module for module in (*activations, *gates, GLU, PReLU)}
     for module in modules.values():

@@ -19,7 +19,7 @@ def _elementwise(
     pass_: int,
     derivative: Callable[..., Sequence[Tensor]] | None = None,
     equivalent: Callable[..., Any] | None = None,
-) -> Operator:
+) -> Operator[Any]:
     is_gate = "value" in inputs
     count = 2 if is_gate and pass_ != FORWARD else 1
 
@@ -73,15 +73,15 @@ def _packed_kernel(
     return _kernels.packed(_kernels.function(name, True, keys, *values), x, grad, dim, layout)
 
 
-activation_second: Operator = _elementwise("activation_second", ("x", "grad"), SECOND)
-activation_backward: Operator = _elementwise(
+activation_second: Operator[Tensor] = _elementwise("activation_second", ("x", "grad"), SECOND)
+activation_backward: Operator[Tensor] = _elementwise(
     "activation_backward",
     ("x", "grad"),
     BACKWARD,
     _backward_derivative,
     lambda x, grad, *function: _pull_back(_equivalents.activation, (x,), grad, function)[0],
 )
-activation: Operator = _elementwise(
+activation: Operator[Tensor] = _elementwise(
     "activation",
     ("x",),
     FORWARD,
@@ -89,15 +89,15 @@ activation: Operator = _elementwise(
     _equivalents.activation,
 )
 
-gated_second: Operator = _elementwise("gated_second", ("gate", "value", "grad"), SECOND)
-gated_backward: Operator = _elementwise(
+gated_second: Operator[tuple[Tensor, Tensor]] = _elementwise("gated_second", ("gate", "value", "grad"), SECOND)
+gated_backward: Operator[tuple[Tensor, Tensor]] = _elementwise(
     "gated_backward",
     ("gate", "value", "grad"),
     BACKWARD,
     _gated_backward_derivative,
     lambda gate, value, grad, *function: _pull_back(_equivalents.gated, (gate, value), grad, function),
 )
-gated: Operator = _elementwise(
+gated: Operator[Tensor] = _elementwise(
     "gated",
     ("gate", "value"),
     FORWARD,
@@ -105,13 +105,13 @@ gated: Operator = _elementwise(
     _equivalents.gated,
 )
 
-gated_packed_backward: Operator = Operator(
+gated_packed_backward: Operator[Tensor] = Operator(
     f"gated_packed_backward(Tensor x, Tensor grad, int dim, str layout, {_FUNCTION}) -> Tensor",
     kernel=_packed_kernel,
     fake=lambda x, grad, dim, layout, *_: _kernels.packed_output(x, grad, dim, layout),
     batched=_batching.packed,
 )
-gated_packed: Operator = Operator(
+gated_packed: Operator[Tensor] = Operator(
     f"gated_packed(Tensor x, int dim, str layout, {_FUNCTION}) -> Tensor",
     kernel=lambda x, *rest: _packed_kernel(x, None, *rest),
     fake=lambda x, dim, layout, *_: _kernels.packed_output(x, None, dim, layout),
