@@ -2,13 +2,13 @@
 
 from functools import partial
 
-import nonlin.torch as nt
 import pytest
 import torch
 from torch.autograd import gradcheck, gradgradcheck
 from torch.nn import functional as F
 from torch.testing import assert_close
 
+import nonlin.torch as nt
 from nonlin import _native
 
 

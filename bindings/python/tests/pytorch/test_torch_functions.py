@@ -1,13 +1,13 @@
 """Values, arguments, memory layouts and errors."""
 
-import nonlin.torch as nt
 import pytest
 import torch
-from nonlin.torch import _equivalents
 from torch.nn import functional as F
 from torch.testing import assert_close
 
+import nonlin.torch as nt
 from nonlin import _native
+from nonlin.torch import _equivalents
 
 DTYPES = [torch.float32, torch.float64, torch.bfloat16, torch.float16]
 LAYOUTS = {

@@ -3,12 +3,12 @@
 import copy
 import pickle
 
-import nonlin.torch as nt
 import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
 
+import nonlin.torch as nt
 from nonlin import _native
 
 CLASSES = {cls.name: cls for base in (nt.Activation, nt.Gate) for cls in base.__subclasses__()}

@@ -4,12 +4,13 @@ import datetime
 import multiprocessing
 import socket
 
-import nonlin.torch as nt
 import pytest
 import torch
 from torch import distributed, nn
 from torch.testing import assert_close
 from torch.utils.data import DataLoader
+
+import nonlin.torch as nt
 
 pytestmark = pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
 

@@ -1,12 +1,13 @@
 """The operators under the compiler, tracers, modes, autocast and torch.func."""
 
-import nonlin.torch as nt
 import pytest
 import torch
 from torch import func, nn
 from torch.nn import functional as F
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
+
+import nonlin.torch as nt
 
 PAIRS = {
     "activation": (lambda x, w: nt.elu(x * w, 0.5), lambda x, w: F.elu(x * w, 0.5)),

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 
 import torch
-from nonlin import _native
 from torch import Tensor
 from torch.nn import functional as F
+
+from nonlin import _native
 
 from ._kernels import check_slopes, function, halved
 

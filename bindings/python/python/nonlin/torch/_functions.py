@@ -5,8 +5,9 @@ from inspect import Parameter, Signature
 from typing import Any, TypeVar
 
 import torch
-from nonlin import _native
 from torch import Tensor, get_num_threads
+
+from nonlin import _native
 
 from ._calls import activate, gated, gated_packed
 from ._direct import allocate, plan_for

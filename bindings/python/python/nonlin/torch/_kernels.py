@@ -10,8 +10,9 @@ import math
 from collections.abc import Sequence
 
 import torch
-from nonlin import _native
 from torch import Tensor
+
+from nonlin import _native
 
 DTYPES = {torch.float32: 0, torch.float64: 1, torch.bfloat16: 2, torch.float16: 3}
 FORWARD, BACKWARD, SECOND = range(3)

@@ -3,8 +3,9 @@
 from typing import Any, ClassVar
 
 import torch
-from nonlin import _native
 from torch import Tensor, nn
+
+from nonlin import _native
 
 from ._calls import checked_layout, gated, gated_packed, prelu
 from ._functions import FUNCTIONS, argument_defaults, bind, call_with, named, signature
