@@ -110,9 +110,10 @@ fn table(reports: &[Report], dtypes: &[Dtype]) -> String {
             let mut row = vec![function.to_string(), quantity.to_string()];
             row.extend(dtypes.iter().map(|&dtype| {
                 let mark = if cell(dtype).all(|report| report.finding.passed()) { "" } else { "! " };
-                let error = worst(dtype).map_or(0.0, |case| case.error);
-                let error = if error < 1e3 { format!("{error:.3}") } else { format!("{error:.0e}") };
-                format!("{mark}{error}/{}", function.bound(quantity, dtype))
+                let raw = ulps(worst(dtype).map_or(0.0, |case| case.error));
+                let counted = ulps(cell(dtype).map(|it| it.finding.beyond_allowance()).fold(0.0, f64::max));
+                let beside = if counted == raw { String::new() } else { format!(" ({counted})") };
+                format!("{mark}{raw}{beside}/{}", function.bound(quantity, dtype))
             }));
             row.push(worst(dtypes[0]).map_or_else(String::new, |case| input(case, dtypes[0])));
             rows.push(row);
@@ -122,8 +123,13 @@ fn table(reports: &[Report], dtypes: &[Dtype]) -> String {
     let mut header = vec!["function", "output"];
     header.extend(dtypes.iter().map(|dtype| dtype.name()));
     header.push(&last);
-    let legend = "Worst error/bound in ULP; for second and mixed derivatives, as a share of their tolerance.";
+    let legend = "Worst error/bound in ULP; for second and mixed derivatives, as a share of their tolerance.\n\
+        In brackets, the worst that is left after the absolute allowance near a root; the bound applies to that.";
     format!("{legend}\n\n{}", numeric_table(&header, rows))
+}
+
+fn ulps(error: f64) -> String {
+    if error < 1e3 { format!("{error:.3}") } else { format!("{error:.0e}") }
 }
 
 fn input(case: Case, dtype: Dtype) -> String {

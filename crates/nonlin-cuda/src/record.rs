@@ -15,6 +15,9 @@ struct Line {
     is_constant: bool,
 }
 
+/// A select whose second operand is worked out only where the first holds.
+const BRANCH: &str = "$ ? $() : $";
+
 /// The operations so far, each written once.
 #[derive(Default)]
 pub struct Tape(RefCell<Vec<Line>>);
@@ -29,7 +32,7 @@ impl Tape {
     }
 
     fn leaf(&self, pattern: String, is_constant: bool) -> usize {
-        self.push(Line { kind: "float", pattern, operands: Vec::new(), is_constant })
+        self.push(Line { kind: "", pattern, operands: Vec::new(), is_constant })
     }
 
     #[inline(never)]
@@ -39,56 +42,83 @@ impl Tape {
     }
 
     #[inline(never)]
-    fn constant(&self, value: f64) -> usize {
+    fn constant(&self, value: f64, is_wide: bool) -> usize {
         let literal = match value as f32 {
-            value if value.is_finite() => format!("{value:e}f"),
-            value => format!("__uint_as_float({:#x}u)", value.to_bits()),
+            _ if is_wide && value.is_finite() => format!("{value:e}"),
+            narrow if narrow.is_finite() => format!("{narrow:e}f"),
+            narrow if is_wide => format!("(double)__uint_as_float({:#x}u)", narrow.to_bits()),
+            narrow => format!("__uint_as_float({:#x}u)", narrow.to_bits()),
         };
         self.leaf(literal, true)
     }
 
-    pub fn input<const ROUGH: bool>(&self, index: usize) -> Value<'_, ROUGH> {
-        Value(self, self.leaf(format!("in[{index}]"), false))
+    pub fn input<const P: Precision>(&self, index: usize) -> Value<'_, P> {
+        Value(self, self.leaf(format!("{}in[{index}]", if P == WIDE { "(double)" } else { "" }), false))
     }
 
     /// The statements that set `out`, without whatever it does not depend on.
-    pub fn statements<const ROUGH: bool>(&self, outputs: &[Value<'_, ROUGH>]) -> String {
-        let lines = self.0.borrow();
-        let mut is_needed = vec![false; lines.len()];
-        outputs.iter().for_each(|output| is_needed[output.1] = true);
-        for (index, line) in lines.iter().enumerate().rev() {
-            if is_needed[index] {
-                line.operands.iter().for_each(|&operand| is_needed[operand] = true);
-            }
-        }
-        let is_leaf = |index: usize| lines[index].operands.is_empty();
-        let name =
-            |index: usize| if is_leaf(index) { lines[index].pattern.clone() } else { format!("v{index}") };
-        let mut text = String::new();
-        for (index, line) in
-            lines.iter().enumerate().filter(|&(index, _)| is_needed[index] && !is_leaf(index))
-        {
-            let fill = |pattern: String, &operand: &usize| pattern.replacen('$', &name(operand), 1);
-            let expression = line.operands.iter().fold(line.pattern.clone(), fill);
-            let _ = writeln!(text, "    const {} v{index} = {expression};", line.kind);
-        }
-        for (index, output) in outputs.iter().enumerate() {
-            let _ = writeln!(text, "    out[{index}] = {};", name(output.1));
+    pub fn statements<const P: Precision>(&self, outputs: &[Value<'_, P>]) -> String {
+        let (lines, roots) = (self.0.borrow(), outputs.iter().map(|output| output.1).collect::<Vec<_>>());
+        let mut text = scope(&lines, &roots, vec![false; lines.len()], "    ");
+        for (index, &root) in roots.iter().enumerate() {
+            let _ = writeln!(text, "    out[{index}] = {};", name(&lines, root));
         }
         text
     }
 }
 
-/// One f32 in one thread. If `ROUGH`, it is bound for 16 bits, and the hardware's approximations will do.
+fn name(lines: &[Line], index: usize) -> String {
+    if lines[index].operands.is_empty() { lines[index].pattern.clone() } else { format!("v{index}") }
+}
+
+/// Declares what `roots` need and an enclosing scope has not declared.
+fn scope(lines: &[Line], roots: &[usize], mut is_declared: Vec<bool>, indent: &str) -> String {
+    let mut is_needed = vec![false; lines.len()];
+    roots.iter().for_each(|&root| is_needed[root] = true);
+    for (index, line) in lines.iter().enumerate().rev() {
+        is_needed[index] &= !is_declared[index] && !line.operands.is_empty();
+        for (place, &operand) in line.operands.iter().enumerate() {
+            is_needed[operand] |= is_needed[index] && !(line.pattern == BRANCH && place == 1);
+        }
+    }
+    let mut text = String::new();
+    for (index, line) in lines.iter().enumerate().filter(|&(index, _)| is_needed[index]) {
+        let mut operands: Vec<_> = line.operands.iter().map(|&operand| name(lines, operand)).collect();
+        if line.pattern == BRANCH {
+            let body = scope(lines, &line.operands[1..2], is_declared.clone(), &format!("{indent}    "));
+            operands[1] = format!("[&] {{\n{body}{indent}    return {};\n{indent}}}", operands[1]);
+        }
+        let expression = operands.iter().fold(line.pattern.clone(), |text, name| text.replacen('$', name, 1));
+        let _ = writeln!(text, "{indent}const {} v{index} = {expression};", line.kind);
+        is_declared[index] = true;
+    }
+    text
+}
+
+/// The arithmetic of a [`Value`].
+pub type Precision = u8;
+/// f32 that is bound for 16 bits, so that the hardware's approximations will do.
+pub const ROUGH: Precision = 0;
+/// f32, correctly rounded.
+pub const SINGLE: Precision = 1;
+/// f64, correctly rounded.
+pub const WIDE: Precision = 2;
+
+/// One number in one thread.
 #[derive(Clone, Copy)]
-pub struct Value<'a, const ROUGH: bool>(&'a Tape, usize);
+pub struct Value<'a, const P: Precision>(&'a Tape, usize);
 
 #[derive(Clone, Copy)]
 pub struct Truth<'a>(&'a Tape, usize);
 
-impl<'a, const ROUGH: bool> Value<'a, ROUGH> {
+impl<'a, const P: Precision> Value<'a, P> {
     fn number(self, pattern: &str, operands: &[usize]) -> Self {
-        Self(self.0, self.0.operation("float", pattern, operands))
+        Self(self.0, self.0.operation(if P == WIDE { "double" } else { "float" }, pattern, operands))
+    }
+
+    /// An operation that CUDA names differently for f32 and for f64.
+    fn typed(self, patterns: [&str; 2], operands: &[usize]) -> Self {
+        self.number(patterns[usize::from(P == WIDE)], operands)
     }
 
     fn truth(self, pattern: &str, operands: &[usize]) -> Truth<'a> {
@@ -98,34 +128,34 @@ impl<'a, const ROUGH: bool> Value<'a, ROUGH> {
 
 // Plain operators could be fused, which would spoil the sums that carry a rounding error along.
 macro_rules! operators {
-    ($($operator:ident $method:ident $pattern:literal),*) => {$(
-        impl<const ROUGH: bool> $operator for Value<'_, ROUGH> {
+    ($($operator:ident $method:ident $name:literal),*) => {$(
+        impl<const P: Precision> $operator for Value<'_, P> {
             type Output = Self;
 
             fn $method(self, other: Self) -> Self {
-                self.number($pattern, &[self.1, other.1])
+                self.typed([concat!("__f", $name, "_rn($, $)"), concat!("__d", $name, "_rn($, $)")], &[self.1, other.1])
             }
         }
     )*};
 }
 
-operators!(Add add "__fadd_rn($, $)", Sub sub "__fsub_rn($, $)", Mul mul "__fmul_rn($, $)");
-nonlin_kernels::constant_operators!([const ROUGH: bool] Value<'_, ROUGH>);
+operators!(Add add "add", Sub sub "sub", Mul mul "mul");
+nonlin_kernels::constant_operators!([const P: Precision] Value<'_, P>);
 
-impl<const ROUGH: bool> Div for Value<'_, ROUGH> {
+impl<const P: Precision> Div for Value<'_, P> {
     type Output = Self;
 
     fn div(self, divisor: Self) -> Self {
         // A parameter may be so large or so small that its reciprocal is out of range.
-        if !ROUGH || self.0.0.borrow()[divisor.1].is_constant {
-            return self.number("__fdiv_rn($, $)", &[self.1, divisor.1]);
+        if P != ROUGH || self.0.0.borrow()[divisor.1].is_constant {
+            return self.typed(["__fdiv_rn($, $)", "__ddiv_rn($, $)"], &[self.1, divisor.1]);
         }
         let reciprocal = self.number("rough_reciprocal($)", &[divisor.1]);
         if self.1 == self.splat(1.0).1 { reciprocal } else { Mul::mul(self, reciprocal) }
     }
 }
 
-impl<const ROUGH: bool> Neg for Value<'_, ROUGH> {
+impl<const P: Precision> Neg for Value<'_, P> {
     type Output = Self;
 
     fn neg(self) -> Self {
@@ -149,19 +179,19 @@ impl BitOr for Truth<'_> {
     }
 }
 
-impl<'a, const ROUGH: bool> Lanes for Value<'a, ROUGH> {
+impl<'a, const P: Precision> Lanes for Value<'a, P> {
     type Mask = Truth<'a>;
 
-    const WIDE: bool = false;
-    const DOUBLE: bool = false;
-    const ROUGH: bool = ROUGH;
+    const WIDE: bool = P == WIDE;
+    const DOUBLE: bool = P == WIDE;
+    const ROUGH: bool = P == ROUGH;
 
     fn splat(self, constant: f64) -> Self {
-        Self(self.0, self.0.constant(constant))
+        Self(self.0, self.0.constant(constant, P == WIDE))
     }
 
     fn multiply_add(self, factor: Self, addend: Self) -> Self {
-        self.number("__fmaf_rn($, $, $)", &[self.1, factor.1, addend.1])
+        self.typed(["__fmaf_rn($, $, $)", "__fma_rn($, $, $)"], &[self.1, factor.1, addend.1])
     }
 
     fn fused_multiply_add(self, factor: Self, addend: Self) -> Self {
@@ -169,23 +199,31 @@ impl<'a, const ROUGH: bool> Lanes for Value<'a, ROUGH> {
     }
 
     fn sqrt(self) -> Self {
-        self.number(if ROUGH { "rough_sqrt($)" } else { "__fsqrt_rn($)" }, &[self.1])
+        self.typed([if P == ROUGH { "rough_sqrt($)" } else { "__fsqrt_rn($)" }, "__dsqrt_rn($)"], &[self.1])
     }
 
     fn abs(self) -> Self {
-        self.number("fabsf($)", &[self.1])
+        self.typed(["fabsf($)", "fabs($)"], &[self.1])
     }
 
     fn copysign(self, sign: Self) -> Self {
-        self.number("copysignf($, $)", &[self.1, sign.1])
+        self.typed(["copysignf($, $)", "copysign($, $)"], &[self.1, sign.1])
     }
 
     fn lesser(self, bound: Self) -> Self {
-        self.number("lesser($, $)", &[self.1, bound.1])
+        if P == WIDE {
+            bound.select(bound.is_less(self), self)
+        } else {
+            self.number("lesser($, $)", &[self.1, bound.1])
+        }
     }
 
     fn greater(self, bound: Self) -> Self {
-        self.number("greater($, $)", &[self.1, bound.1])
+        if P == WIDE {
+            bound.select(self.is_less(bound), self)
+        } else {
+            self.number("greater($, $)", &[self.1, bound.1])
+        }
     }
 
     fn is_less(self, other: Self) -> Truth<'a> {
@@ -201,15 +239,23 @@ impl<'a, const ROUGH: bool> Lanes for Value<'a, ROUGH> {
     }
 
     fn is_sign_negative(self) -> Truth<'a> {
-        self.truth("(int)__float_as_uint($) < 0", &[self.1])
+        self.truth(
+            if P == WIDE { "__double_as_longlong($) < 0" } else { "(int)__float_as_uint($) < 0" },
+            &[self.1],
+        )
     }
 
     fn select(self, mask: Truth<'a>, otherwise: Self) -> Self {
         self.number("$ ? $ : $", &[mask.1, self.1, otherwise.1])
     }
 
+    fn unless_rarely(self, mask: Truth<'a>, replacement: impl FnOnce() -> Self) -> Self {
+        self.number(BRANCH, &[mask.1, replacement().1, self.1])
+    }
+
     fn shift_into_exponent(self) -> Self {
-        self.number("__uint_as_float(__float_as_uint($) << 23)", &[self.1])
+        let wide = "__longlong_as_double((unsigned long long)__double_as_longlong($) << 52)";
+        self.typed(["__uint_as_float(__float_as_uint($) << 23)", wide], &[self.1])
     }
 
     fn exp2(self) -> Self {

@@ -6,15 +6,15 @@ use nonlin_kernels::gating::{GateVisitor, Gating, Plain};
 use nonlin_kernels::pass::{self, Derivatives, Orders, Step};
 use nonlin_kernels::{Constants, Formula, Lanes, Visitor};
 
-use crate::record::{Tape, Value};
+use crate::record::{Precision, ROUGH, SINGLE, Tape, Value, WIDE};
 use crate::{Direction, Error, Recipe, Result, error};
 
 struct Recorder(Recipe);
 
 impl Recorder {
-    fn record<F: Formula, G: Gating, const ROUGH: bool>(&self, constants: Constants) -> String {
+    fn record<F: Formula, G: Gating, const P: Precision>(&self, constants: Constants) -> String {
         let tape = Tape::default();
-        let inputs: [Value<'_, ROUGH>; 3] = [0, 1, 2].map(|index| tape.input(index));
+        let inputs: [Value<'_, P>; 3] = [0, 1, 2].map(|index| tape.input(index));
         let k = &constants.map(|constant| inputs[0].splat(constant));
         let at = Derivatives::of::<F, Orders<0, 1>>(G::input(inputs[0], k), k);
         let (outputs, count) = match (self.0.is_gate(), self.0.direction) {
@@ -32,8 +32,9 @@ impl GateVisitor for Recorder {
 
     fn visit_gate<F: Formula, G: Gating>(self, constants: Constants) -> String {
         match self.0.dtype {
-            Dtype::F32 => self.record::<F, G, false>(constants),
-            _ => self.record::<F, G, true>(constants),
+            _ if const { F::NEEDS_F64 } => self.record::<F, G, WIDE>(constants),
+            Dtype::F32 => self.record::<F, G, SINGLE>(constants),
+            _ => self.record::<F, G, ROUGH>(constants),
         }
     }
 }

@@ -192,14 +192,4 @@ pub trait Definition {
     fn asymptotes(_: &Settings) -> [Asymptote; 2] {
         Asymptote::RECTIFIER
     }
-
-    /// If terms cancel in the value and in the derivative, the sum of their sizes in each.
-    fn term_sizes(_x: f64, _: &Settings) -> [f64; 2] {
-        [0.0; 2]
-    }
-
-    /// If the derivative crosses zero, the s for which it does so with s·x in [−2.5, 0].
-    fn root_scale(_: &Settings) -> Option<f64> {
-        None
-    }
 }

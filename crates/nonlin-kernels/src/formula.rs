@@ -81,6 +81,8 @@ impl Method {
 pub trait Formula: 'static {
     /// How the CPU evaluates it.
     const METHOD: Method = Method::Direct;
+    /// Whether every element type is computed in f64 lanes, because terms cancel.
+    const NEEDS_F64: bool = false;
 
     /// The value.
     fn value<V: Lanes>(x: V, k: &Constants<V>) -> V;

@@ -135,6 +135,10 @@ pub trait Lanes:
         replacement.like(self).select(mask, self)
     }
 
+    /// As [`unless`](Self::unless), for a costly replacement that is skipped if no lane needs it. The closure
+    /// must be `#[inline(always)]`.
+    fn unless_rarely(self, mask: Self::Mask, replacement: impl FnOnce() -> Self) -> Self;
+
     /// `self`, but NaN where `source` is.
     #[inline(always)]
     fn with_nan_of(self, source: Self) -> Self {

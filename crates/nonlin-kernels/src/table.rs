@@ -98,6 +98,9 @@ const fn tuned<F: Formula, G: Gating, S: Step>() -> Family {
             tuned_row::<F, G, S, $narrow, $wide>()
         };
     }
+    if F::NEEDS_F64 {
+        return wide::<F, G, S>();
+    }
     let mut portable = wide_row::<F, G, S, Portable<true>>();
     portable[Dtype::F32 as usize] = code::<F, G, S, Portable<false>, f32>();
     family!(portable, row)

@@ -196,16 +196,6 @@ impl Activation {
         self.table
             .map_or_else(|| self.kind.asymptotes(&self.given, dtype), |table| fit::asymptotes(table.pieces()))
     }
-
-    /// If terms cancel in its value and its derivative at `x`, the sum of their sizes in each, and otherwise zeros.
-    pub fn term_sizes(self, x: f64, dtype: Dtype) -> [f64; 2] {
-        self.kind.term_sizes(&self.given, dtype, x)
-    }
-
-    /// If the derivative crosses zero, the s such that its absolute allowance holds for s·x in [−2.5, 0].
-    pub fn root_scale(self, dtype: Dtype) -> Option<f64> {
-        self.kind.root_scale(&self.given, dtype)
-    }
 }
 
 /// No smooth function has underflowed yet at the point that this tries.

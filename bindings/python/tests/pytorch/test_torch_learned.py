@@ -49,16 +49,6 @@ def test_xielu_shares_checkpoints_and_gradients_with_hugging_face():
         ours.load_state_dict(XIELUActivation(beta=0.25).state_dict())
 
 
-@pytest.mark.parametrize(("p", "n"), [(0.8, 0.8), (7.5, 0.51), (0.01, 40.0)])
-def test_xielu_stays_within_four_epsilons_of_its_terms(p, n):
-    x, (p, n) = torch.cat([X.ravel() * scale for scale in (1e-7, 1e-3, 1, 30)]), np.float32([p, n]).tolist()
-    wide = x.double()
-    terms = torch.stack(
-        [torch.where(x > 0, p * wide**2, n * wide.clamp(max=-1e-6).expm1()), -n * wide.clamp(max=0), wide / 2]
-    )
-    assert torch.all((nt.xielu(x, p, n) - terms.sum(0)).abs() <= 4 * 2**-23 * terms.abs().sum(0))
-
-
 @pytest.mark.parametrize(
     "call", [lambda x, w: nt.xielu(x, w[0], w[1]), lambda x, w: nt.mixture(TERMS, x, w)], ids=["xielu", "mixture"]
 )

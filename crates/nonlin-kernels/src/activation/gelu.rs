@@ -32,10 +32,6 @@ impl Definition for Gelu {
     fn textbook<R: Real>(x: R, _: &Settings) -> R {
         R::exact(0.5) * (-x.clone() * R::exact(0.5).sqrt()).erfc() * x
     }
-
-    fn root_scale(_: &Settings) -> Option<f64> {
-        Some(1.0)
-    }
 }
 
 /// |x|, held where the fits hold, and e^(−a²/2).

@@ -28,10 +28,6 @@ impl Definition for Gelu10 {
     fn asymptotes(_: &Settings) -> [Asymptote; 2] {
         [Asymptote::level(0.0), Asymptote::level(CEILING)]
     }
-
-    fn root_scale(settings: &Settings) -> Option<f64> {
-        Gelu::root_scale(settings)
-    }
 }
 
 impl Formula for Gelu10 {

@@ -31,10 +31,6 @@ impl Definition for GeluTanh {
         let z = (R::exact(8.0) / R::pi()).sqrt() * (R::exact(1.0) + square) * x.clone();
         x * z.sigmoid()
     }
-
-    fn root_scale(_: &Settings) -> Option<f64> {
-        Some(1.0)
-    }
 }
 
 /// `sign`·(a + bx²) and its rounding error, where that is under 64.

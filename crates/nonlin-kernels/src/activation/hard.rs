@@ -129,10 +129,6 @@ impl Definition for HardSwish {
     fn textbook<R: Real>(x: R, settings: &Settings) -> R {
         x.clone() * HardSigmoid::textbook(x, settings)
     }
-
-    fn root_scale(_: &Settings) -> Option<f64> {
-        Some(1.0)
-    }
 }
 
 impl Formula for HardSwish {

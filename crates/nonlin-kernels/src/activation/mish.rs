@@ -23,10 +23,6 @@ impl Definition for Mish {
     fn textbook<R: Real>(x: R, _: &Settings) -> R {
         x.clone() * x.softplus().tanh()
     }
-
-    fn root_scale(_: &Settings) -> Option<f64> {
-        Some(1.0)
-    }
 }
 
 /// `factor`·tanh(softplus x).

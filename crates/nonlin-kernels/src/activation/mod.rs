@@ -148,11 +148,6 @@ impl Kind {
         with_definition!(self, D => D::resolve_in_parameter(index, &Settings::of::<D>(given, dtype), visitor))
     }
 
-    /// See [`Definition::term_sizes`].
-    pub fn term_sizes(self, given: &Parameters, dtype: Dtype, x: f64) -> [f64; 2] {
-        with_definition!(self, D => D::term_sizes(x, &Settings::of::<D>(given, dtype)))
-    }
-
     /// See [`Definition::textbook`].
     pub fn textbook<R: Real>(self, given: &Parameters, dtype: Dtype, x: R) -> R {
         with_definition!(self, D => D::textbook(x, &Settings::of::<D>(given, dtype)))
@@ -161,10 +156,5 @@ impl Kind {
     /// See [`Definition::asymptotes`].
     pub fn asymptotes(self, given: &Parameters, dtype: Dtype) -> [Asymptote; 2] {
         with_definition!(self, D => D::asymptotes(&Settings::of::<D>(given, dtype)))
-    }
-
-    /// See [`Definition::root_scale`].
-    pub fn root_scale(self, given: &Parameters, dtype: Dtype) -> Option<f64> {
-        with_definition!(self, D => D::root_scale(&Settings::of::<D>(given, dtype)))
     }
 }

@@ -25,10 +25,6 @@ impl Definition for Silu {
     fn textbook<R: Real>(x: R, _: &Settings) -> R {
         x.clone() * x.sigmoid()
     }
-
-    fn root_scale(_: &Settings) -> Option<f64> {
-        Some(1.0)
-    }
 }
 
 #[inline(always)]
@@ -103,10 +99,6 @@ impl Definition for Swish {
             ..0.0 => [Asymptote::rising(1.0), Asymptote::level(0.0)],
             _ => Asymptote::RECTIFIER,
         }
-    }
-
-    fn root_scale(settings: &Settings) -> Option<f64> {
-        Some(settings.values[0])
     }
 }
 
@@ -222,9 +214,5 @@ impl Definition for QuickGelu {
 
     fn textbook<R: Real>(x: R, settings: &Settings) -> R {
         Swish::textbook(x, &Self::as_swish(settings))
-    }
-
-    fn root_scale(settings: &Settings) -> Option<f64> {
-        Swish::root_scale(&Self::as_swish(settings))
     }
 }

@@ -1,6 +1,10 @@
 //! xIELU, as Hugging Face has it: p·x² + bx above 0, and n·(expm1(min(x, e)) − x) + bx below.
+//!
+//! Below 0 the value and the derivative each have a root, where their terms cancel. So every type is computed in
+//! f64, and lanes that lose more bits than their result can spare are computed again in double-double.
 
 use super::prelude::*;
+use crate::math::double_double::DoubleDouble;
 use crate::math::exp::{exp_m1, lowered};
 
 const B: f64 = 0.5;
@@ -26,7 +30,9 @@ impl Definition for Xielu {
     #[inline(always)]
     fn resolve<V: Visitor>(settings: &Settings, visitor: V) -> V::Output {
         let [p, n] = settings.values;
-        visitor.visit::<Self>(constants([p, n, B - n, lowered(underflow(settings.arithmetic, 0.0), n)]))
+        // A result of at least this many times its exponential term is accurate enough in plain f64.
+        let safe_share = if settings.arithmetic == Dtype::F64 { 16.0 } else { f32::EPSILON.into() };
+        visitor.visit::<Self>(constants([p, n, safe_share, lowered(underflow(settings.arithmetic, 0.0), n)]))
     }
 
     #[inline(always)]
@@ -48,14 +54,6 @@ impl Definition for Xielu {
         let low = if n == B { Asymptote::level(-n) } else { Asymptote::rising(B - n) };
         [low, Asymptote::rising(if p == 0.0 { B } else { p * f64::INFINITY })]
     }
-
-    fn term_sizes(x: f64, &Settings { values: [p, n], .. }: &Settings) -> [f64; 2] {
-        let (a, p, n) = (x.abs(), p.abs(), n.abs());
-        match x > 0.0 {
-            true => [(p * a + B) * a, 2.0 * (p * a) + B],
-            false => [n * (a - x.min(E).exp_m1()) + B * a, n * (x.exp() + 1.0) + B],
-        }
-    }
 }
 
 /// x, but finite if its coefficient is zero.
@@ -69,18 +67,49 @@ fn excess<V: Lanes>(x: V) -> V {
     exp_m1(x.at_most(E).at_least(-64.0), precision::<V>())
 }
 
+/// n·(e^min(x, E) − `offset`) + (B − n)·`factor`, in double-double.
+#[inline(always)]
+fn precisely<V: Lanes>(x: V, n: V, offset: f64, factor: V) -> V {
+    let floor = underflow(Dtype::F64, 0.0);
+    let low = x.splat(0.0).unless(x.reaches(E), DoubleDouble::ratio(x, -1.0, 1e6).low);
+    let growth = DoubleDouble { high: x.at_most(E).at_least(floor), low }.exp();
+    // Unscaled, a term could overflow where the sum does not.
+    let scale = x.splat(1.0).unless(n.abs().above(1.0), 0.25);
+    let n = n * scale;
+    let linear =
+        DoubleDouble::sum(scale * B, -n) * DoubleDouble::exact(factor) + DoubleDouble::exact(n * -offset);
+    (growth * DoubleDouble::exact(n.unless(x.below(floor), 0.0)) + linear).rounded() / scale
+}
+
 impl Formula for Xielu {
+    const METHOD: Method = Method::General;
+    const NEEDS_F64: bool = true;
+
     #[inline(always)]
-    fn value<V: Lanes>(x: V, &[p, n, tail, ..]: &Constants<V>) -> V {
-        // Unfused, the product could overflow where the sum does not.
-        let negative = finite_unless(x, tail).fused_multiply_add(tail, n * excess(x));
-        negative.unless(x.above(0.0), finite_unless(x, p).mul_add(p, B) * x)
+    fn value<V: Lanes>(x: V, &[p, n, safe_share, ..]: &Constants<V>) -> V {
+        let (tail, term) = (-n + B, n * excess(x));
+        let finite = finite_unless(x, tail);
+        let negative = finite.fused_multiply_add(tail, term);
+        let cancels = negative.abs().below(term.abs() * safe_share) & x.up_to(0.0);
+        let negative = negative.unless_rarely(
+            cancels,
+            #[inline(always)]
+            || precisely(x, n, 1.0, finite),
+        );
+        negative.unless(x.above(0.0), finite_unless(x, p).fused_multiply_add(p, x.splat(B)) * x)
     }
 
     #[inline(always)]
-    fn slope<V: Lanes>(x: V, &[p, n, tail, ..]: &Constants<V>) -> V {
-        let negative = n.mul_add(excess(x), B).unless(x.reaches(E) | x.below(-64.0), tail);
-        negative.unless(x.above(0.0), finite_unless(x, p).mul_add(p, B / 2.0) * 2.0)
+    fn slope<V: Lanes>(x: V, &[p, n, safe_share, ..]: &Constants<V>) -> V {
+        let term = n * excess(x);
+        let cancels = (term + B).abs().below(term.abs() * safe_share) & x.below(E);
+        let negative = (term + B).unless_rarely(
+            cancels,
+            #[inline(always)]
+            || precisely(x, n, 0.0, x.splat(1.0)),
+        );
+        let positive = finite_unless(x, p).fused_multiply_add(p, x.splat(B / 2.0)) * 2.0;
+        negative.unless(x.reaches(E), -n + B).unless(x.above(0.0), positive)
     }
 
     #[inline(always)]

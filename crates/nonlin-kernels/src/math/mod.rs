@@ -4,6 +4,7 @@
 //! one is quicker, takes a limited range, and spends only the precision that the element type needs.
 
 pub mod curve;
+pub(crate) mod double_double;
 pub mod exp;
 pub mod growth;
 pub mod logarithm;

@@ -126,6 +126,11 @@ impl<U: Unit> Lanes for Block<U> {
     }
 
     #[inline(always)]
+    fn unless_rarely(self, mask: Masks<U>, replacement: impl FnOnce() -> Self) -> Self {
+        if mask.any() { replacement().select(mask, self) } else { self }
+    }
+
+    #[inline(always)]
     fn shift_into_exponent(self) -> Self {
         let fraction_bits: u32 = if U::WIDE { 52 } else { 23 };
         Self(each!(x in self => SimdFloat::from_bits(x.to_bits() << fraction_bits)))

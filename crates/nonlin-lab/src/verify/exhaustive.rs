@@ -67,9 +67,10 @@ fn run_blocks(
         let mut judge = None;
         for ((report, finding), outputs) in reports.iter().zip(&mut findings).zip(&outputs) {
             let out = &outputs[block];
-            let worst = report.finding.error().max(finding.error());
+            let raw = report.finding.error().max(finding.error());
+            let counted = report.finding.beyond_allowance().max(finding.beyond_allowance());
             let screen = &screens[usize::from(report.quantity == Quantity::Derivative)];
-            if screen.clears(out, (worst + MARGIN).min(report.bound - MARGIN)) {
+            if screen.clears(out, [raw + MARGIN, (counted + MARGIN).min(report.bound - MARGIN)]) {
                 finding.checked += BLOCK as u64;
             } else {
                 let judge = judge.get_or_insert_with(|| Judge::new(function, Inputs::at(x), &QUANTITIES));
@@ -101,8 +102,7 @@ fn fit([value, derivative]: &mut [Screen; 2], function: Function, x: &[f32; BLOC
         value.interpolate(jets.map(|jet| jet.value)) && derivative.interpolate(jets.map(|jet| jet.first));
     (value.fits, derivative.fits) = (fits, fits);
     let allowances = function.allowances(Dtype::F32);
-    let [first, last] = [0, PROBES.len() - 1]
-        .map(|probe| allowances(x[PROBES[probe]].into(), [jets[probe].value, jets[probe].first]));
+    let [first, last] = [x[0], x[BLOCK - 1]].map(|x| allowances(x.into()));
     (value.allowance, derivative.allowance) = (first[0].min(last[0]), first[1].min(last[1]));
 }
 
@@ -133,15 +133,15 @@ impl Screen {
         PROBES.iter().zip(probed).all(agrees)
     }
 
-    /// Whether the judge would surely pass every output, with an error of at most `error`.
-    fn clears(&self, outputs: &[f32; BLOCK], error: f64) -> bool {
+    /// Whether the judge would surely pass every output, with at most these errors: raw, and beyond the allowance.
+    fn clears(&self, outputs: &[f32; BLOCK], [raw, counted]: [f64; 2]) -> bool {
         let format = Format::of(Dtype::F32);
         let pairs = || outputs.iter().map(|&got| f64::from(got)).zip(&self.want);
         // No early exits or lazy operators, so that these loops are vectorised.
         let is_close = |(got, &want): (f64, &f64)| {
             // Just inside a power of two, in case the truth is.
             let ulp = format.ulp(want * (1.0 - 1e-9));
-            ((got - want).abs() <= error * ulp + self.allowance)
+            ((got - want).abs() <= (raw * ulp).min(counted * ulp + self.allowance))
                 & (got * want > 0.0)
                 & (got.abs() <= self.ceiling)
         };
@@ -201,12 +201,12 @@ mod tests {
     #[test]
     fn one_bad_output_anywhere_fails_the_screen() {
         let ([screen, _], mut y) = screened(Activation::Gelu, -1.3);
-        assert!(screen.clears(&y, 0.501));
+        assert!(screen.clears(&y, [0.501; 2]));
         for index in 0..BLOCK {
             let good = y[index];
             for bad in [good.next_up().next_up(), -good, 0.0, f32::NAN, f32::NEG_INFINITY] {
                 y[index] = bad;
-                assert!(!screen.clears(&y, 1.0), "{bad} at {index}");
+                assert!(!screen.clears(&y, [1.0; 2]), "{bad} at {index}");
             }
             y[index] = good;
         }
@@ -216,9 +216,9 @@ mod tests {
     fn a_wrong_sign_or_range_fails_the_screen() {
         for (x, bad) in [(30.0, 1.0_f32.next_up()), (-200.0, -1e-45)] {
             let ([screen, _], mut y) = screened(Activation::Sigmoid, x);
-            assert!(screen.clears(&y, 3.9));
+            assert!(screen.clears(&y, [3.9; 2]));
             y[77] = bad;
-            assert!(!screen.clears(&y, 3.9));
+            assert!(!screen.clears(&y, [3.9; 2]));
         }
     }
 

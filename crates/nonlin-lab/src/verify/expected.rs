@@ -48,10 +48,10 @@ pub(super) struct Expected {
     pub want: f64,
     /// What `want` lacks of the true result, in ULP.
     residual: f64,
-    /// The absolute error that is not counted.
+    /// The absolute error that comes from a subnormal factor, or from rounding a second derivative.
     slack: f64,
-    /// The part of that which comes from terms that cancel, and may change the sign.
-    cancelled: f64,
+    /// The absolute error that is reported, but is not held against the bound.
+    allowance: f64,
     /// The tolerance of a second derivative.
     tolerance: f64,
     /// The fault of any other output, if only `want` will do.
@@ -96,9 +96,8 @@ impl Rules {
 
         let mut expected = self.nearest(truth);
         let (want, ulp) = (expected.want, self.stored.ulp(expected.want));
-        expected.cancelled = scaled(allowance, scale);
-        expected.slack =
-            expected.cancelled + self.magnified(factor, scale).max(self.magnified(partial, grad));
+        expected.allowance = scaled(allowance, scale);
+        expected.slack = self.magnified(factor, scale).max(self.magnified(partial, grad));
         if let Some(relative) = self.tolerance {
             expected.tolerance = scaled(relative, scale).max(relative * want.abs());
             expected.slack += 0.51 * ulp;
@@ -139,30 +138,26 @@ impl Rules {
         if applies { scaled(self.subnormal_error, by) } else { 0.0 }
     }
 
-    /// The error of `got`, and the rule that it breaks, if any.
-    pub fn judge(&self, expected: &Expected, got: f64) -> (f64, Option<Fault>) {
+    /// The error of `got`, raw and beyond its allowance, and the rule that it breaks, if any.
+    pub fn judge(&self, expected: &Expected, got: f64) -> ([f64; 2], Option<Fault>) {
         let want = expected.want;
         if !got.is_finite() || !want.is_finite() {
-            return match self.non_finite_fault(expected, got) {
-                Some(fault) => (f64::INFINITY, Some(fault)),
-                None => (0.0, None),
-            };
+            let fault = self.non_finite_fault(expected, got);
+            return ([if fault.is_some() { f64::INFINITY } else { 0.0 }; 2], fault);
         }
-        let error = self.error(expected, got);
+        let raw = self.error(expected, got, 0.0);
+        let counted =
+            if expected.allowance > 0.0 { self.error(expected, got, expected.allowance) } else { raw };
         let fault = if got != want && expected.exactly.is_some() {
             expected.exactly
-        } else if error > self.bound {
+        } else if counted > self.bound {
             Some(Fault::Bound)
-        } else if self.keeps_sign
-            && got != 0.0
-            && got.signum() != want.signum()
-            && want.abs() >= expected.cancelled
-        {
+        } else if self.keeps_sign && got != 0.0 && got.signum() != want.signum() {
             Some(Fault::Sign)
         } else {
             (got.abs() > self.ceiling).then_some(Fault::Range)
         };
-        (error, fault)
+        ([raw, counted], fault)
     }
 
     fn non_finite_fault(&self, expected: &Expected, got: f64) -> Option<Fault> {
@@ -176,7 +171,8 @@ impl Rules {
         if got.is_finite() {
             return Some(Fault::Limit);
         }
-        let (largest, leeway) = (self.stored.largest, expected.slack + expected.tolerance);
+        let (largest, leeway) =
+            (self.stored.largest, expected.slack + expected.allowance + expected.tolerance);
         let mut excess = (want.abs() - largest + leeway) / self.stored.ulp(largest);
         if want.abs() == largest {
             excess += expected.residual * want.signum();
@@ -190,7 +186,7 @@ impl Rules {
         (got.signum() != want.signum() && !sign_is_open).then_some(Fault::Sign)
     }
 
-    fn error(&self, expected: &Expected, got: f64) -> f64 {
+    fn error(&self, expected: &Expected, got: f64, allowance: f64) -> f64 {
         let Expected { want, residual, slack, .. } = *expected;
         let (mut offset, mut residual_offset) = (got - want, -residual);
         if expected.may_flush && got.signum() != want.signum() {
@@ -199,7 +195,7 @@ impl Rules {
             return 0.0;
         }
         // The slack goes first: in ULP of a result near 0, it and the offset may both overflow.
-        let excess = offset.abs() - slack;
+        let excess = offset.abs() - (slack + allowance);
         if self.tolerance.is_some() {
             return if excess > 0.0 { excess / expected.tolerance } else { 0.0 };
         }

@@ -95,21 +95,6 @@ impl Function {
         if quantity == Quantity::Value && bounded.contains(&self) { 1.0 } else { f64::INFINITY }
     }
 
-    /// The absolute errors that the value and the derivative may have beyond their bounds, given `x` and the two
-    /// of them: where terms cancel, and near a derivative's root.
-    pub(super) fn allowances(self, dtype: Dtype) -> impl Fn(f64, [f64; 2]) -> [f64; 2] {
-        let (activation, epsilon) =
-            (self.activation(), super::format::Format::of(dtype.arithmetic()).epsilon);
-        let scale = activation.root_scale(dtype);
-        move |x, results| {
-            let sizes = if x.is_finite() { activation.term_sizes(x, dtype) } else { [0.0; 2] };
-            let [value, slope] = [0, 1]
-                .map(|order| 4.0 * epsilon * (sizes[order].min(f64::MAX) - results[order].abs()).max(0.0));
-            let is_near_root = scale.is_some_and(|scale| (-2.5..=0.0).contains(&(scale * x)));
-            [value, if is_near_root { slope + epsilon } else { slope }]
-        }
-    }
-
     pub(super) fn activation(self) -> Activation {
         match self {
             Self::Activation(activation) => activation,

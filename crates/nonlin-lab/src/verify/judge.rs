@@ -35,7 +35,7 @@ impl<'a, T: Element> Judge<'a, T> {
             })
             .collect();
         let elements = &mut (0..len).map(|index| inputs.element(index));
-        if T::DTYPE == Dtype::F64 || has_inexact_kinks(function) {
+        if T::DTYPE == Dtype::F64 || outruns_f64(function) {
             fill::<Wide>(&mut columns, function, T::DTYPE, elements);
         } else {
             fill::<f64>(&mut columns, function, T::DTYPE, elements);
@@ -53,20 +53,23 @@ impl<'a, T: Element> Judge<'a, T> {
         let mut finding = Finding { checked: outputs.len() as u64, ..Finding::default() };
         for (index, (expected, got)) in expected.iter().zip(outputs).enumerate() {
             let (got, want) = (got.to_f64(), expected.want);
-            let (error, fault) = rules.judge(expected, got);
-            if fault.is_some() || error > finding.error() || index == 0 {
+            let ([error, beyond_allowance], fault) = rules.judge(expected, got);
+            let is_worst = error > finding.error() || beyond_allowance > finding.beyond_allowance();
+            if fault.is_some() || is_worst || index == 0 {
                 let [x, value, grad] = self.inputs.element(index);
-                finding.record(Case { x, value, grad, got, want, error, fault });
+                finding.record(Case { x, value, grad, got, want, error, beyond_allowance, fault });
             }
         }
         finding
     }
 }
 
-/// Whether a kink lies where a sum, which f64 would round, meets a limit.
-fn has_inexact_kinks(function: Function) -> bool {
+/// Whether an oracle in f64 is too coarse even for f32: its terms cancel, or a kink lies where a sum that f64 would
+/// round meets a limit.
+fn outruns_f64(function: Function) -> bool {
     let activation = function.activation();
-    activation.name() == Activation::HardSigmoid.name() && activation != Activation::HardSigmoid
+    activation.name() == Activation::Xielu.name()
+        || activation.name() == Activation::HardSigmoid.name() && activation != Activation::HardSigmoid
 }
 
 /// What a zero of this quantity's factor does to an infinite or NaN multiplier.
@@ -116,8 +119,7 @@ fn fill<S: Scalar>(
             "selu" if x <= 0.0 => slope_at_zero,
             _ => one,
         };
-        let (grad, [value_allowance, slope_allowance]) =
-            (S::from_f64(grad), allowances(x, [f.value, f.first].map(S::to_f64)));
+        let (grad, [value_allowance, slope_allowance]) = (S::from_f64(grad), allowances(x));
         for (column, &flat) in columns.iter_mut().zip(&flat_rules) {
             let (factor, multiplier, grad) = match column.quantity {
                 Quantity::Value => (f.value, side.value, one),

@@ -13,6 +13,7 @@
 //! # Ok::<(), nonlin::Error>(())
 //! ```
 
+mod allowance;
 mod exhaustive;
 mod expected;
 mod format;

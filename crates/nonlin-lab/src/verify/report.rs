@@ -47,9 +47,12 @@ pub struct Case {
     /// The true result, as the nearest `f64`.
     #[serde(serialize_with = "number")]
     pub want: f64,
-    /// In ULP beyond the contract's allowances; for second derivatives, a share of the tolerance.
+    /// In ULP; for second derivatives, a share of the tolerance. What underflows counts as exact.
     #[serde(serialize_with = "number")]
     pub error: f64,
+    /// What is left of the error after the absolute allowance near a root. The bound applies to this.
+    #[serde(serialize_with = "number")]
+    pub beyond_allowance: f64,
     /// The rule that the output breaks.
     pub fault: Option<Fault>,
 }
@@ -63,6 +66,8 @@ pub struct Finding {
     pub violations: u64,
     /// The output with the largest error.
     pub worst: Option<Case>,
+    /// The output with the largest error beyond its allowance.
+    pub worst_beyond_allowance: Option<Case>,
     /// The worst output for each rule that is broken.
     pub faults: Vec<Case>,
 }
@@ -94,6 +99,11 @@ impl Finding {
         self.worst.map_or(0.0, |case| case.error)
     }
 
+    /// The largest error beyond an allowance, which is what the bound applies to.
+    pub fn beyond_allowance(&self) -> f64 {
+        self.worst_beyond_allowance.map_or(0.0, |case| case.beyond_allowance)
+    }
+
     /// Whether every output keeps the contract.
     pub fn passed(&self) -> bool {
         self.violations == 0
@@ -103,7 +113,8 @@ impl Finding {
     pub fn merge(&mut self, other: &Self) {
         self.checked += other.checked;
         self.violations += other.violations;
-        other.worst.iter().chain(&other.faults).for_each(|&case| self.keep_if_worst(case));
+        let worst = other.worst.iter().chain(&other.worst_beyond_allowance);
+        worst.chain(&other.faults).for_each(|&case| self.keep_if_worst(case));
     }
 
     pub(super) fn record(&mut self, case: Case) {
@@ -114,6 +125,9 @@ impl Finding {
     fn keep_if_worst(&mut self, case: Case) {
         if self.worst.is_none() || case.error > self.error() {
             self.worst = Some(case);
+        }
+        if self.worst_beyond_allowance.is_none() || case.beyond_allowance > self.beyond_allowance() {
+            self.worst_beyond_allowance = Some(case);
         }
         match self.faults.iter_mut().find(|kept| kept.fault == case.fault) {
             Some(kept) if case.error > kept.error => *kept = case,

@@ -129,6 +129,20 @@ fn the_root_allowance_is_one_epsilon_times_the_multipliers() {
 }
 
 #[test]
+fn an_error_is_reported_raw_beside_what_its_allowance_leaves() {
+    // The derivative at −2.4375 is −0.3125, and epsilon is 4 ULP there.
+    let judge = Judge::new(Activation::HardSwish.into(), Inputs::at(&[-2.4375f32]), &[Derivative]);
+    let finding = judge.examine(Derivative, &[nudged::<f32>(-0.3125, 11) as f32]);
+    assert_eq!((finding.error(), finding.beyond_allowance(), finding.passed()), (11.0, 7.0, true));
+}
+
+#[test]
+fn terms_that_cancel_earn_no_allowance_and_keep_their_sign() {
+    let at_root = |got| plain::<f32>(Activation::Xielu, Value, -2.432_484_15, got);
+    assert_eq!([at_root(-5.44e-8), at_root(0.0), at_root(1.105e-8)], [Some(Bound); 3]);
+}
+
+#[test]
 fn limits_are_exact() {
     assert_eq!(plain::<f32>(Activation::Tanh, Value, INF, 1.0), None);
     assert_eq!(plain::<f32>(Activation::Tanh, Value, INF, nudged::<f32>(1.0, -1)), Some(Limit));

@@ -61,6 +61,14 @@ fn pairs_of_parameters() {
 }
 
 #[test]
+fn xielu_has_a_root_wherever_n_puts_it() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let seeded = (0..8).map(|_| 0.5 + (8.0 * random.f64() - 6.0).exp());
+    let all = [0.5, 0.5 + 1e-7, 0.5 - 1e-7, 1e3, 9e5, 2e6].into_iter().chain(seeded);
+    assert_contract(all.map(|n| activation("xielu", &[("n", n), ("p", -n)])), &Dtype::ALL, 5 * THIN);
+}
+
+#[test]
 fn extreme_parameters() {
     assert_contract(variants(&EXTREME), &Dtype::ALL, THIN);
     assert_contract(variants(&EXTREME_IN_F64), &[Dtype::F64], THIN);
