@@ -41,6 +41,14 @@ pub fn device_count() -> Result<usize> {
     Ok(result::device::get_count()? as usize)
 }
 
+/// The newest major version of CUDA that the driver runs, if there is a driver.
+pub fn driver_major() -> Option<u32> {
+    let mut version = 0;
+    // SAFETY: counting the devices has loaded the driver.
+    device_count().ok().and_then(|_| unsafe { sys::cuDriverGetVersion(&mut version) }.result().ok())?;
+    Some(version as u32 / 1000)
+}
+
 impl Device {
     pub fn get(ordinal: usize) -> Result<&'static Self> {
         static OPENED: Mutex<Vec<&'static Device>> = Mutex::new(Vec::new());

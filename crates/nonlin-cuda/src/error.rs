@@ -8,7 +8,9 @@ pub enum Error {
     #[error("NVIDIA's driver (libcuda) was not found, so there is no GPU to use")]
     NoDriver,
 
-    #[error("NVRTC (libnvrtc) of CUDA 12 or 13 was not found on the library path")]
+    #[error(
+        "NVRTC (libnvrtc) was not found: put the one for your driver's CUDA on the library path, or name it in NONLIN_NVRTC"
+    )]
     NoCompiler,
 
     #[error("there is no CUDA device {device}: the driver sees {count}")]

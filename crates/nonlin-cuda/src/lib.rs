@@ -20,6 +20,7 @@ mod device;
 mod error;
 mod geometry;
 mod kernel;
+mod nvrtc;
 mod recipe;
 mod record;
 mod source;
@@ -29,6 +30,7 @@ pub use compile::{Compiled, compile};
 pub use device::device_count;
 pub use error::Error;
 pub use kernel::{Address, Kernel, Stream};
+pub use nvrtc::use_nvrtc_of;
 pub use recipe::{Direction, Recipe};
 
 /// The result of a call that can fail.

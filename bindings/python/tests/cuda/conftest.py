@@ -16,10 +16,9 @@ def modelled(tmp_path_factory):
     shutil.copy(HERE / "device.h", folder)
     library = folder / "libcuda.so"
     subprocess.run(["c++", "-shared", "-fPIC", f'-DFOLDER="{folder}"', HERE / "driver.cpp", "-o", library], check=True)
-    (folder / "libnvrtc.so").symlink_to(library)
 
     def run(*arguments, **settings):
-        environment = os.environ | {"LD_LIBRARY_PATH": str(folder)} | settings
+        environment = os.environ | {"LD_LIBRARY_PATH": str(folder), "NONLIN_NVRTC": str(library)} | settings
         finished = subprocess.run([sys.executable, *arguments], env=environment, capture_output=True, text=True)
         assert finished.returncode == 0, finished.stdout + finished.stderr
         return finished.stdout

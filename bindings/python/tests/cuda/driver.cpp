@@ -76,6 +76,11 @@ int nvrtcGetProgramLog(Program *, char *log) { return *log = 0, 0; }
 int nvrtcGetCUBINSize(Program *program, size_t *size) { return *size = program->path.size() + 1, 0; }
 int nvrtcGetCUBIN(Program *program, char *path) { return strcpy(path, program->path.c_str()), 0; }
 
+int nvrtcGetPTXSize(Program *, size_t *) { return COMPILATION; }
+int nvrtcGetPTX(Program *, char *) { return COMPILATION; }
+int nvrtcGetNumSupportedArchs(int *count) { return *count = 2, 0; }
+int nvrtcGetSupportedArchs(int *known) { return known[0] = 80, known[1] = 90, 0; }
+
 int nvrtcCompileProgram(Program *program, int, void *) {
     std::string source = program->source;
     if (setting("MODEL_MISCOMPILES", 0)) source = "#define __fmul_rn(a, b) (1.02f * (a) * (b))\n" + source;

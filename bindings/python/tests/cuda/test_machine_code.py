@@ -102,3 +102,10 @@ def test_the_command_prints_a_kernel_that_needs_nothing_else():
     load_compiler()
     _, log = _native.cuda_compile(subprocess.run(command, capture_output=True, text=True, check=True).stdout, 80)
     assert "nonlin_elu_backward_f16" in log
+
+
+def test_a_gpu_that_nvrtc_does_not_know_gets_its_familys_code_or_ptx():
+    load_compiler()
+    _, source = _native.cuda_source(_native.Function("relu", False, {}), False, 0, None)
+    assert "sm_90" in _native.cuda_compile(source, 95)[1]
+    assert b".entry nonlin_relu_f32" in _native.cuda_compile(source, 990)[0]
