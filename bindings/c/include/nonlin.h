@@ -103,6 +103,9 @@ typedef struct nonlin_parameter {
 // A fault in nonlin itself. The outputs may be partly written.
 #define NONLIN_INTERNAL_ERROR 3
 
+// Working memory could not be allocated. The outputs may be partly written.
+#define NONLIN_OUT_OF_MEMORY 4
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus

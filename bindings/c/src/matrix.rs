@@ -1,6 +1,6 @@
 //! Checking C's description of a matrix.
 
-use std::cell::Cell;
+use std::cell::OnceCell;
 use std::ffi::c_void;
 use std::ops::Range;
 
@@ -50,6 +50,25 @@ impl RawMatrix {
             _ => Err(bad(argument, "is longer than memory")),
         }
     }
+
+    /// Its runs of neighbouring bytes in order, if its elements are distinct.
+    fn runs(&self, size: usize) -> impl Iterator<Item = Range<usize>> + use<> {
+        let ([across, along], start) = (self.strides(), self.data.addr());
+        let mut axes = [(self.rows, across), (self.columns, along)];
+        axes.sort_by_key(|&(len, stride)| if len > 1 { stride } else { usize::MAX });
+        let [(inner, step), (outer, pitch)] = axes;
+        let (count, len) = if step == 1 { (1, inner * size) } else { (inner, size) };
+        let first = move |index: usize| start + (index / count * pitch + index % count * step) * size;
+        (0..outer * count).map(move |index| first(index)..first(index) + len)
+    }
+
+    fn shares_a_byte_with(&self, other: &Self) -> Result<bool> {
+        let mut theirs = other.runs(dtype_of(other.dtype)?.size()).peekable();
+        Ok(self.runs(dtype_of(self.dtype)?.size()).any(|own| {
+            while theirs.next_if(|run| run.end <= own.start).is_some() {}
+            theirs.peek().is_some_and(|run| run.start < own.end)
+        }))
+    }
 }
 
 /// A call's inputs so far, which its outputs may not overlap. They are all read before any output is.
@@ -57,8 +76,8 @@ impl RawMatrix {
 pub(crate) struct Inputs {
     spans: [(&'static str, Range<usize>); 9],
     count: usize,
-    /// Where the outputs start. They may interleave, as the gradients of fused weights do.
-    starts: [Cell<(&'static str, usize)>; 7],
+    /// They may interleave, as the gradients of fused weights do.
+    outputs: [OnceCell<(&'static str, RawMatrix)>; 7],
 }
 
 impl Inputs {
@@ -82,15 +101,8 @@ impl Inputs {
 
     pub unsafe fn write<'a>(&self, output: &'static str, raw: &RawMatrix) -> Result<MatrixMut<'a>> {
         let (own, shape, strides) = (raw.bytes(output)?, [raw.rows, raw.columns], raw.strides());
-        if let Some((other, _)) =
-            self.spans.iter().find(|(_, span)| span.start.max(own.start) < span.end.min(own.end))
-        {
-            return Err(Error::Overlap { output, other });
-        }
-        if !own.is_empty()
-            && let Some(slot) = self.starts.iter().find(|slot| [0, own.start].contains(&slot.get().1))
-            && let (other, 1..) = slot.replace((output, own.start))
-        {
+        let meets = |span: &Range<usize>| span.start.max(own.start) < span.end.min(own.end);
+        if let Some((other, _)) = self.spans.iter().find(|(_, span)| meets(span)) {
             return Err(Error::Overlap { output, other });
         }
         let nests = |outer: usize, inner: usize| {
@@ -100,7 +112,16 @@ impl Inputs {
         if !(own.is_empty() || nests(0, 1) || nests(1, 0)) {
             return Err(bad(output, "has strides that make its elements share memory"));
         }
-        // SAFETY: see the crate. Its elements are distinct, and apart from the inputs.
+        for slot in &self.outputs {
+            let Err(_) = slot.set((output, *raw)) else { break };
+            if let Some(&(other, earlier)) = slot.get()
+                && meets(&earlier.bytes(other)?)
+                && raw.shares_a_byte_with(&earlier)?
+            {
+                return Err(Error::Overlap { output, other });
+            }
+        }
+        // SAFETY: see the crate. Its elements are distinct, and apart from every other argument's.
         Ok(unsafe { MatrixMut::from_raw(raw.data.cast_mut().cast(), dtype_of(raw.dtype)?, shape, strides) }?)
     }
 

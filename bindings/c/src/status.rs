@@ -16,6 +16,8 @@ pub const NONLIN_BAD_ARGUMENT: Status = 1;
 pub const NONLIN_UNKNOWN_NAME: Status = 2;
 /// A fault in nonlin itself. The outputs may be partly written.
 pub const NONLIN_INTERNAL_ERROR: Status = 3;
+/// Working memory could not be allocated. The outputs may be partly written.
+pub const NONLIN_OUT_OF_MEMORY: Status = 4;
 
 thread_local! {
     static MESSAGE: RefCell<CString> = RefCell::default();
@@ -39,6 +41,7 @@ pub(crate) fn guarded(call: impl FnOnce() -> nonlin::Result<()>) -> Status {
     match catch_unwind(AssertUnwindSafe(call)) {
         Ok(Ok(())) => NONLIN_OK,
         Ok(Err(error @ Error::UnknownName(_))) => fail(NONLIN_UNKNOWN_NAME, error.to_string()),
+        Ok(Err(error @ Error::OutOfMemory { .. })) => fail(NONLIN_OUT_OF_MEMORY, error.to_string()),
         Ok(Err(error)) => fail(NONLIN_BAD_ARGUMENT, error.to_string()),
         Err(_) => fail(NONLIN_INTERNAL_ERROR, "nonlin panicked; standard error has the details".to_owned()),
     }

@@ -97,6 +97,10 @@ static void blocks(const nonlin_function *square) {
     RUNS(nonlin_feed_forward_backward(&block, &x, &saved, &MATRIX(ones, 1, 2), &gradients, scratch));
     EXPECT(dx[0] == 30 && dx[1] == 12 && d_fused[0] == 12 && d_fused[1] == 9 && d_fused[2] == 24 && d_fused[3] == 18);
 
+    gradients.up.weights.data = d_fused + 2;
+    gradients.up.weights.column_stride = 1;
+    REFUSES(nonlin_feed_forward_backward(&block, &x, &saved, &y, &gradients, scratch), "overlaps `gradients.gate`");
+
     nonlin_matrix piled = {.data = output, .rows = 1, .columns = 2, .row_stride = 1};
     REFUSES(nonlin_feed_forward(&block, &x, &x, NULL, scratch), "`y` overlaps `x`");
     REFUSES(nonlin_feed_forward(&block, &x, &y, &y, scratch), "`y` overlaps `saved`");
@@ -106,6 +110,10 @@ static void blocks(const nonlin_function *square) {
     REFUSES(nonlin_feed_forward(&block, &x, &y, NULL, NULL), "`scratch` is null");
     REFUSES(nonlin_feed_forward(NULL, &x, &y, NULL, scratch), "`block` is null");
     REFUSES(nonlin_feed_forward_backward(&block, &x, NULL, &y, &gradients, scratch), "`saved` is null");
+    nonlin_matrix tall = {.data = fused, .rows = SIZE_MAX / 64, .columns = 2, .column_stride = 1};
+    nonlin_matrix flat = {.data = down, .rows = 2, .columns = tall.rows, .row_stride = 1};
+    nonlin_block vast = {.function = square, .gate.weights = tall, .up.weights = tall, .down.weights = flat};
+    EXPECT(nonlin_feed_forward(&vast, &x, &y, NULL, scratch) == NONLIN_OUT_OF_MEMORY);
     block.gate.weights = MATRIX(NULL, 0, 0);
     REFUSES(nonlin_feed_forward(&block, &x, &y, NULL, scratch), "`gate` is absent");
     EXPECT(output[0] == 18 && output[1] == 82);

@@ -2,7 +2,7 @@
 
 use nonlin_kernels::Dtype;
 
-use crate::{Matrix, MatrixMut};
+use crate::{Matrix, MatrixMut, OutOfMemory, grown};
 
 pub(crate) const LINE: usize = 64;
 
@@ -24,9 +24,7 @@ impl Buffer {
 
     /// Room for `len` numbers, which hold anything.
     pub(crate) fn floats(&mut self, len: usize) -> &mut [f32] {
-        if self.0.len() < len + Self::SLACK {
-            self.0 = vec![0.0; len + Self::SLACK];
-        }
+        grown(&mut self.0, len.saturating_add(Self::SLACK));
         let first = self.first();
         &mut self.0[first..first + len]
     }
@@ -44,14 +42,14 @@ impl Buffer {
         let lines = columns.div_ceil(per_line) | 1;
         // A repeated row makes a matrix of any size from a few bytes.
         let bytes = lines.checked_mul(LINE).and_then(|row| row.checked_mul(rows));
-        let bytes = bytes.expect("the matrix is larger than the address space");
+        let bytes = bytes.unwrap_or_else(|| OutOfMemory(usize::MAX).raise());
         (lines * per_line, bytes / size_of::<f32>())
     }
 
     /// Room for a matrix, which holds anything.
     ///
     /// # Panics
-    /// For f64, or a size that overflows.
+    /// For f64. It unwinds with [`OutOfMemory`] if there is no such room.
     pub fn matrix(&mut self, dtype: Dtype, shape: [usize; 2]) -> MatrixMut<'_> {
         let (stride, len) = Self::layout(dtype, shape);
         let start = self.floats(len).as_mut_ptr();

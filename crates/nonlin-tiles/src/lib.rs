@@ -5,6 +5,7 @@
 //! the results for a range of the weights' rows, in f32. Nothing here starts a thread: the pieces of an operand
 //! and the ranges of a product are independent, and no result depends on how they are cut.
 
+mod allocation;
 mod buffer;
 mod engine;
 mod machine;
@@ -18,6 +19,7 @@ mod sums;
 mod tests;
 mod tile;
 
+pub use allocation::{OutOfMemory, grown, reserve};
 pub use buffer::Buffer;
 pub use engine::Engine;
 pub use matrix::{Matrix, MatrixError, MatrixMut};

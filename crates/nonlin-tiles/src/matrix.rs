@@ -25,6 +25,8 @@ pub struct Matrix<'a> {
     shape: [usize; 2],
     /// In bytes.
     pub(crate) strides: [usize; 2],
+    /// The address at which the memory that `start` may reach ends.
+    end: usize,
     borrow: PhantomData<&'a [u8]>,
 }
 
@@ -60,13 +62,15 @@ impl<'a> Matrix<'a> {
             return Err(MatrixError::Size { rows, columns, dtype, bytes });
         }
         // SAFETY: both callers borrow exactly these bytes.
-        unsafe { Self::from_raw(start, dtype, [rows, columns], [columns, 1]) }
+        let matrix = unsafe { Self::from_raw(start, dtype, [rows, columns], [columns, 1]) }?;
+        Ok(Self { end: start.addr() + bytes, ..matrix })
     }
 
     /// The matrix whose element (i, j) lies `i * strides[0] + j * strides[1]` elements after `start`.
     ///
     /// # Safety
-    /// Every element is valid to read, and nothing writes it, for `'a`.
+    /// Every element is valid to read, and nothing writes it, for `'a`. `start` is derived from a pointer to the
+    /// whole allocation.
     pub unsafe fn from_raw(
         start: *const u8,
         dtype: Dtype,
@@ -77,7 +81,7 @@ impl<'a> Matrix<'a> {
             return Err(MatrixError::Double);
         }
         let strides = strides.map(|stride| stride.wrapping_mul(dtype.size()));
-        Ok(Self { start, dtype, shape, strides, borrow: PhantomData })
+        Ok(Self { start, dtype, shape, strides, end: usize::MAX, borrow: PhantomData })
     }
 
     /// The type of its elements.
@@ -125,8 +129,14 @@ impl<'a> Matrix<'a> {
     pub fn interleaved(even: Self, odd: Self) -> Option<Self> {
         let size = even.dtype.size();
         let is_alike = (even.dtype, even.shape, even.strides) == (odd.dtype, odd.shape, odd.strides);
-        (is_alike && even.strides[0] == 2 * size && odd.start == even.start.wrapping_add(size)).then(|| {
-            Self { shape: [2 * even.shape[0], even.shape[1]], strides: [size, even.strides[1]], ..even }
+        let is_next = even.strides[0] == 2 * size && odd.start == even.start.wrapping_add(size);
+        let [rows, columns] = odd.shape.map(|len| len.saturating_sub(1));
+        // Both are read through `even`'s pointer. Lone elements may be neighbours in two allocations.
+        let is_in_reach = (rows, columns) != (0, 0) && odd.at(rows, columns).addr() < even.end;
+        (is_alike && is_next && is_in_reach).then(|| Self {
+            shape: [2 * even.shape[0], even.shape[1]],
+            strides: [size, even.strides[1]],
+            ..even
         })
     }
 

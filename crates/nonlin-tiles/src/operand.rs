@@ -81,6 +81,11 @@ impl Piece<'_> {
     pub fn fill(self, tokens: Matrix<'_>, workspace: &mut Workspace) {
         assert_eq!(tokens.shape(), [self.plan.tokens, self.range.len()]);
         match self.plan.form {
+            Form::Rows if self.plan.rounds_tokens && !self.plan.paired && tokens.dtype() != Dtype::Bf16 => {
+                let mut rounded = workspace.staged.matrix(Dtype::Bf16, tokens.shape());
+                self.plan.engine.copy(tokens, rounded.reborrow());
+                self.plan.engine.copy(rounded.view(), self.words);
+            }
             Form::Rows => self.plan.engine.copy(tokens, self.words),
             Form::Panels if self.plan.fold == 2 => self.fill_folded::<8>(tokens, &mut workspace.staged),
             Form::Panels if self.plan.fold == 4 => self.fill_folded::<16>(tokens, &mut workspace.staged),

@@ -53,6 +53,8 @@ pub struct Plan {
     /// The lanes that a token has in a panel, each for its own share of the depth. More suit fewer tokens.
     pub(crate) fold: usize,
     pub(crate) paired: bool,
+    /// Whether the tokens are rounded to bf16, as pairs would round them.
+    pub(crate) rounds_tokens: bool,
     pub(crate) tokens: usize,
     pub(crate) depth: usize,
     /// The method for the first of the weights.
@@ -73,13 +75,20 @@ impl Plan {
         let depth = weights[0].shape()[1];
         let by_rows = depth > 1 && weights.iter().all(|weights| weights.has_dense_rows());
         let paired = rounded && engine.pairs && (by_rows || tokens > MOST_SWEPT_UNPAIRED);
-        let mut plan = Self { engine, form: Form::Rows, fold: 1, paired, tokens, depth, usual: Method::Dots };
+        let (form, usual) = (Form::Rows, Method::Dots);
+        let mut plan = Self { engine, form, fold: 1, paired, rounds_tokens: false, tokens, depth, usual };
         if by_rows && tokens > plan.most_dotted(weights[0]) {
             let cost = |fold| plan.cost(fold, weights[0].dtype());
             let best = [1, 2, 4].into_iter().min_by(|&one, &other| cost(one).total_cmp(&cost(other)));
             (plan.form, plan.fold) = (Form::Panels, best.unwrap_or(1));
         }
-        Self { usual: plan.method(weights[0]), ..plan }
+        Self { usual: plan.method(weights[0]), ..plan.rounding_tokens(rounded) }
+    }
+
+    /// The same plan. If `rounded`, a machine that has pairs rounds the tokens to bf16 even where it does not use them,
+    /// so that a token's result does not jump with the size of its batch.
+    pub fn rounding_tokens(self, rounded: bool) -> Self {
+        Self { rounds_tokens: rounded && self.engine.pairs, ..self }
     }
 
     pub(crate) fn dot_tile(&self, weights: Matrix<'_>) -> DotTile {

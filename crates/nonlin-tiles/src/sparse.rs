@@ -4,7 +4,7 @@ use nonlin_kernels::Dtype;
 
 use crate::plan::Form;
 use crate::tile::gather::{self, Entry};
-use crate::{Matrix, Operand, Plan, Sums};
+use crate::{Matrix, Operand, Plan, Sums, reserve};
 
 /// How many of a dense product's multiply-adds take as long as one that fetches its own weights.
 const GATHER_COST: usize = 4;
@@ -30,6 +30,7 @@ impl Nonzeros {
         }
         // A few tokens wait for memory, whichever way they are multiplied.
         let most = depth * tokens.max(GATHER_COST) / GATHER_COST;
+        reserve(&mut self.entries, most + depth + engine.lanes);
         (0..tokens).all(|token| {
             // SAFETY: an engine proves its machine, and the row is f32 and padded with zeros.
             unsafe { engine.loops.find(words.at(token, 0).cast(), depth, &mut self.entries) }

@@ -2,7 +2,7 @@ use nonlin_kernels::{Isa, UnknownName};
 
 use crate::{MatrixError, Result};
 
-/// A bad argument. Nothing has been written when a call returns one.
+/// Why a call failed. Nothing has been written, unless it ran out of memory or was interrupted.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the messages explain the fields")]
@@ -45,6 +45,12 @@ pub enum Error {
 
     #[error("{variable} is `{value}`, expected {expected}")]
     Environment { variable: &'static str, value: String, expected: &'static str },
+
+    #[error("out of memory: {bytes} bytes could not be allocated")]
+    OutOfMemory { bytes: usize },
+
+    #[error("the call was interrupted")]
+    Interrupted,
 }
 
 fn list_or_none(names: &[&str]) -> String {

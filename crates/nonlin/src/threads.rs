@@ -4,6 +4,7 @@
 //! The caller never waits for a helper that has not started, so a slow wake-up costs it nothing.
 
 use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Mutex, PoisonError, RwLock, TryLockError};
@@ -21,7 +22,7 @@ const PIECE: usize = 1 << 14;
 /// The same as [`THREAD_ELEMENTS`] for a host's threads, which are usually awake already.
 const HOST_THREAD_ELEMENTS: usize = 1 << 15;
 
-/// Calls `work` on this thread and on others, ideally `threads` in all, and waits for them.
+/// Calls `work` on this thread and on others, ideally `threads` in all, and waits for them. The caller does what is left.
 pub type HostThreads = fn(threads: usize, work: &(dyn Fn() + Sync));
 
 thread_local! {
@@ -82,17 +83,27 @@ pub(crate) fn for_each_random_run<T: Send>(array: &mut [T], work: impl Fn(usize,
     for_each(threads, runs, |(index, run)| work(index * chunks, run));
 }
 
-/// Calls `work` on each item, from up to `threads` threads.
+/// Calls `work` on each item, from up to `threads` threads. A panic on any of them goes on from this one.
 pub(crate) fn for_each<T>(threads: usize, items: impl Iterator<Item = T> + Send, work: impl Fn(T) + Sync) {
-    let items = Mutex::new(items);
-    let next = || items.lock().unwrap_or_else(PoisonError::into_inner).next();
-    let caller = (threads > 1).then(float_mode);
-    let share = HOST.get().filter(|_| threads > 1).unwrap_or(together);
-    share(threads, &|| {
-        if caller.is_none_or(|mode| mode == float_mode()) {
-            std::iter::from_fn(next).for_each(&work);
-        }
-    });
+    let items_or_panic = Mutex::new(Ok(items));
+    let state = || items_or_panic.lock().unwrap_or_else(PoisonError::into_inner);
+    let finish = || std::iter::from_fn(|| state().as_mut().ok()?.next()).for_each(&work);
+    if threads > 1 {
+        let caller = float_mode();
+        HOST.get().unwrap_or(together)(threads, &|| {
+            // Unwinding into a pool or into OpenMP would abort the process.
+            if caller == float_mode()
+                && let Err(payload) = catch_unwind(AssertUnwindSafe(finish))
+            {
+                *state() = Err(payload);
+            }
+        });
+    }
+    // Callers rely on every item being done, and a host may have run none.
+    finish();
+    if let Err(payload) = items_or_panic.into_inner().unwrap_or_else(PoisonError::into_inner) {
+        resume_unwind(payload);
+    }
 }
 
 /// A fingerprint of this thread's rounding and flushing. A helper whose own differs from the caller's would
@@ -123,7 +134,7 @@ fn together(threads: usize, work: Work<'_>) {
         }
     }
 
-    let Some(pool) = (threads > 1).then(|| pool(threads - 1)).flatten() else {
+    let Some(pool) = pool(threads - 1) else {
         return work();
     };
     // SAFETY: the invitation, which is dropped before the borrow ends, takes the reference back.
@@ -160,4 +171,31 @@ fn pool(helpers: usize) -> Option<&'static ThreadPool> {
     let fresh = &*Box::leak(Box::new((process, builder.num_threads(size.max(helpers)).build().ok())));
     CURRENT.store(std::ptr::from_ref(fresh).cast_mut(), Release);
     fresh.1.as_ref()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+
+    use super::*;
+
+    #[test]
+    fn a_panic_on_a_worker_reaches_the_caller() {
+        let (caller, both) = (std::thread::current().id(), Barrier::new(2));
+        let work = |_| {
+            both.wait();
+            if std::thread::current().id() != caller {
+                resume_unwind(Box::new(7u8));
+            }
+        };
+        let payload = catch_unwind(AssertUnwindSafe(|| for_each(2, 0..2, work))).unwrap_err();
+        assert_eq!(payload.downcast_ref(), Some(&7u8));
+    }
+
+    #[test]
+    fn a_panic_never_unwinds_through_a_host() {
+        let host: HostThreads = |_, work| assert!(catch_unwind(AssertUnwindSafe(work)).is_ok());
+        let call = || with_host_threads(host, || for_each(2, 0..2, |_| resume_unwind(Box::new(7u8))));
+        assert_eq!(catch_unwind(call).unwrap_err().downcast_ref(), Some(&7u8));
+    }
 }

@@ -1,7 +1,8 @@
 //! Blocks against the same arithmetic in f64, at awkward sizes.
 
+use nonlin::foreign::with_interruption;
 use nonlin::{
-    Activation, Element, FeedForward, Gate, Gradients, Isa, Layout, Linear, LinearGradients, Matrix,
+    Activation, Element, Error, FeedForward, Gate, Gradients, Isa, Layout, Linear, LinearGradients, Matrix,
     MatrixMut, Scratch, bf16, f16, with_isa, with_threads,
 };
 
@@ -285,4 +286,32 @@ fn bad_shapes_are_named() {
     ] {
         assert!(error.to_string().contains(expected), "{error}");
     }
+}
+
+#[test]
+fn matrices_of_two_borrows_are_never_read_as_one() {
+    let numbers = [0f32; 7];
+    let halves = |numbers| Matrix::new(numbers, 6, 1).unwrap().alternate_rows();
+    let [even, odd] = halves(&numbers[..6]);
+    assert!(Matrix::interleaved(even, odd).is_some());
+    // The last of these lies past the borrow that the first come from.
+    assert!(Matrix::interleaved(odd, halves(&numbers[1..])[1]).is_none());
+}
+
+#[test]
+fn a_block_stops_when_memory_runs_out_or_the_host_asks() {
+    let wide = Matrix::new(&[1f32], 1, 1).unwrap().repeated(usize::MAX / 64);
+    let block = |up: Matrix<'static>| {
+        FeedForward::plain(Activation::Relu, Linear::new(up), Linear::new(up.transposed())).unwrap()
+    };
+    let (scratch, mut y) = (&mut Scratch::new(), [0f32]);
+    assert!(matches!(block(wide).try_packed(), Err(Error::OutOfMemory { .. })));
+    assert!(matches!(block(wide).forward(&[1.0], &mut y, scratch), Err(Error::OutOfMemory { .. })));
+
+    let small = block(wide.rows(0..3));
+    assert_eq!(
+        with_interruption(|| true, || small.forward(&[1.0], &mut y, scratch)),
+        Err(Error::Interrupted)
+    );
+    assert_eq!((small.forward(&[1.0], &mut y, scratch), y), (Ok(()), [3.0]));
 }

@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use nonlin::foreign::{Address, Function, Operands, Order, with_host_threads};
+use nonlin::foreign::{Address, Function, Operands, Operation, Order, with_host_threads};
 use nonlin::{Activation, Dtype, Error, Gate, Layout, Result};
 
 const LEN: usize = 100;
@@ -97,4 +97,11 @@ fn a_host_lends_its_threads_for_one_call() {
     });
     assert_eq!(ASKED.load(Relaxed), 3);
     assert!(x.iter().all(|&y| y == 16.0));
+}
+
+#[test]
+fn what_a_host_leaves_undone_is_done_by_the_caller() {
+    let (x, operation) = (vec![2.0f32; 1 << 19], Operation::Activation(Activation::Relu2));
+    let y = nonlin::with_threads(2, || with_host_threads(|_, _| {}, || operation.forward(&x, &[]))).unwrap();
+    assert!(y.iter().all(|&y| y == 4.0));
 }

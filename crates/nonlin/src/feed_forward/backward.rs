@@ -7,7 +7,7 @@ use nonlin_tiles::{Engine, Operand, Plan, even_parts};
 use super::crew::{Worker, threads_for_product};
 use super::linear::check_targets;
 use super::totals::{BATCH, LinearTotals, Products, Total};
-use super::{FeedForward, LinearGradients, Scratch, check_shape};
+use super::{FeedForward, LinearGradients, Scratch, check_shape, stoppable};
 use crate::settings::supported;
 use crate::{Dtype, Error, Matrix, MatrixMut, Result};
 
@@ -49,24 +49,26 @@ impl FeedForward<'_> {
         let layers = if self.is_gated { [down, gate, up] } else { [down, up, gate] };
         let mut totals = layers.map(|layer| LinearTotals::new(layer, batches.clone().count()));
 
-        for batch in batches {
-            let [x, saved, grad] = [x, saved, grad].map(|matrix| matrix.rows(batch.clone()));
-            let mut found = scratch.hidden.matrix(Dtype::F32, [batch.len(), hidden + self.saved_width()]);
-            self.through_activation(products, saved, grad, found.reborrow());
-            let part = |index: usize| found.view().columns(index * hidden..(index + 1) * hidden);
+        stoppable(|| {
+            for batch in batches {
+                let [x, saved, grad] = [x, saved, grad].map(|matrix| matrix.rows(batch.clone()));
+                let mut found = scratch.hidden.matrix(Dtype::F32, [batch.len(), hidden + self.saved_width()]);
+                self.through_activation(products, saved, grad, found.reborrow());
+                let part = |index: usize| found.view().columns(index * hidden..(index + 1) * hidden);
 
-            totals[0].add(products, part(0), grad);
-            let mut dx = dx.as_mut().map(|dx| Total::new(dx.take_rows(batch.len()), self.first().len()));
-            for (index, linear) in (1..).zip(self.first()) {
-                totals[index].add(products, x, part(index));
-                if let Some(dx) = &mut dx {
-                    dx.add(products, part(index), linear.weights.transposed());
+                totals[0].add(products, part(0), grad);
+                let mut dx = dx.as_mut().map(|dx| Total::new(dx.take_rows(batch.len()), self.first().len()));
+                for (index, linear) in (1..).zip(self.first()) {
+                    totals[index].add(products, x, part(index));
+                    if let Some(dx) = &mut dx {
+                        dx.add(products, part(index), linear.weights.transposed());
+                    }
                 }
+                dx.into_iter().for_each(|dx| dx.finish(engine));
             }
-            dx.into_iter().for_each(|dx| dx.finish(engine));
-        }
-        totals.into_iter().for_each(|layer| layer.finish(engine));
-        Ok(())
+            totals.into_iter().for_each(|layer| layer.finish(engine));
+            Ok(())
+        })
     }
 
     fn check_gradients(&self, Gradients { x, gate, up, down }: &Gradients<'_>, tokens: usize) -> Result<()> {

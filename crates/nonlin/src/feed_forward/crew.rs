@@ -6,6 +6,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use nonlin_tiles::{Buffer, Matrix, MatrixMut, Nonzeros, Operand, Plan, Sums, Workspace, even_parts};
 
 use super::experts::Grouping;
+use super::stopping::stop_if_interrupted;
 use crate::threads::{for_each, threads_for};
 
 /// Working memory for [`FeedForward`](super::FeedForward) calls, to be used again and again.
@@ -72,6 +73,7 @@ impl<W: Default + Send> Pool<W> {
         work: impl Fn(T, &mut W) + Sync,
     ) {
         for_each(threads, items, |item| {
+            stop_if_interrupted();
             let mut memory = self.idle().pop().unwrap_or_default();
             work(item, &mut memory);
             self.idle().push(memory);

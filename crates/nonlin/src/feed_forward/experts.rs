@@ -1,9 +1,9 @@
 //! Mixtures of experts, for inference: each token goes through the few blocks that a router picks for it.
 
 use nonlin_reductions::terms::Arithmetic;
-use nonlin_tiles::{Buffer, Engine, even_parts};
+use nonlin_tiles::{Buffer, Engine, even_parts, grown, reserve};
 
-use super::{FeedForward, Linear, Scratch, check_shape};
+use super::{FeedForward, Linear, Scratch, check_shape, stoppable};
 use crate::settings::supported;
 use crate::{Axis, Error, Matrix, MatrixMut, Result, Softmax};
 
@@ -85,14 +85,19 @@ impl Router<'_> {
 
     /// Each token's `top_k` routes, likeliest first.
     pub fn route(&self, x: Matrix<'_>, scratch: &mut Scratch) -> Result<Vec<Route>> {
-        let (tokens, experts) = (x.shape()[0], self.linear.outputs());
-        self.check(experts)?;
-        let mut logits = vec![0f32; tokens * experts];
-        self.linear.forward(x, MatrixMut::new(&mut logits, tokens, experts)?, scratch)?;
-        let mut shares = logits.clone();
-        Softmax::new(Axis::last(experts)).forward_in_place(&mut shares)?;
+        self.check(self.linear.outputs())?;
+        stoppable(|| self.likeliest(x, scratch))
+    }
 
-        let (mut routes, mut ranked) = (Vec::with_capacity(tokens * self.top_k), Vec::new());
+    fn likeliest(&self, x: Matrix<'_>, scratch: &mut Scratch) -> Result<Vec<Route>> {
+        let (tokens, experts, mut numbers) = (x.shape()[0], self.linear.outputs(), Vec::new());
+        let len = tokens.saturating_mul(experts);
+        let (logits, shares) = grown(&mut numbers, len.saturating_mul(2)).split_at_mut(len);
+        self.linear.forward(x, MatrixMut::new(logits, tokens, experts)?, scratch)?;
+        Softmax::new(Axis::last(experts)).forward(logits, shares)?;
+
+        let (mut routes, mut ranked) = (Vec::new(), Vec::new());
+        reserve(&mut routes, tokens * self.top_k);
         for (logits, shares) in logits.chunks(experts).zip(shares.chunks(experts)) {
             // Logits still differ where probabilities have underflowed.
             let likelier =
@@ -161,7 +166,7 @@ impl<'a> Experts<'a> {
         let (top_k, mut grouping) = (routes.len() / tokens.max(1), std::mem::take(&mut scratch.grouping));
         let outcome = even_parts(tokens, BATCH, 1).try_for_each(|batch| {
             let (y, routes) = (y.take_rows(batch.len()), &routes[batch.start * top_k..batch.end * top_k]);
-            self.forward_batch(routes, x.rows(batch), y, &mut grouping, scratch)
+            stoppable(|| self.forward_batch(routes, x.rows(batch), y, &mut grouping, scratch))
         });
         scratch.grouping = grouping;
         outcome
@@ -182,10 +187,11 @@ impl<'a> Experts<'a> {
     ) -> Result<()> {
         let (isa, [tokens, width]) = (supported(), y.view().shape());
         let (engine, top_k) = (Engine::new(isa), routes.len() / tokens.max(1));
+        reserve(order, routes.len());
         order.splice(.., 0..routes.len());
         order.sort_unstable_by_key(|&place| (routes[place].expert, place));
-        totals.clear();
-        totals.resize(tokens * width, 0.0);
+        let totals = grown(totals, tokens.saturating_mul(width));
+        totals.fill(0.0);
         for taken in order.chunk_by(|&a, &b| routes[a].expert == routes[b].expert) {
             for group in even_parts(taken.len(), GROUP, 64).map(|group| &taken[group]) {
                 let shape = [group.len(), x.shape()[1]];
@@ -193,8 +199,7 @@ impl<'a> Experts<'a> {
                 for token in group.iter().map(|place| place / top_k) {
                     engine.copy(x.rows(token..token + 1), gathered.take_rows(1));
                 }
-                outputs.resize(outputs.len().max(group.len() * width), 0.0);
-                let results = MatrixMut::new(&mut outputs[..group.len() * width], group.len(), width)?;
+                let results = MatrixMut::new(grown(outputs, group.len() * width), group.len(), width)?;
                 let block = &self.0[routes[group[0]].expert];
                 block.forward_matrix(inputs.written_matrix(x.dtype(), shape), results, None, scratch)?;
                 for (row, &place) in group.iter().enumerate() {

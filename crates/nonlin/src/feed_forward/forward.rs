@@ -6,7 +6,7 @@ use nonlin_tiles::{Engine, Operand, Plan, even_parts};
 
 use super::crew::{Worker, threads_for_product};
 use super::product::Product;
-use super::{FeedForward, Scratch, check_shape};
+use super::{FeedForward, Scratch, check_shape, stoppable};
 use crate::settings::{alone_on, supported};
 use crate::{Element, Error, Matrix, MatrixMut, Result};
 
@@ -40,8 +40,8 @@ impl FeedForward<'_> {
     pub fn forward_matrix(
         &self,
         x: Matrix<'_>,
-        mut y: MatrixMut<'_>,
-        mut saved: Option<MatrixMut<'_>>,
+        y: MatrixMut<'_>,
+        saved: Option<MatrixMut<'_>>,
         scratch: &mut Scratch,
     ) -> Result<()> {
         let tokens = x.shape()[0];
@@ -50,7 +50,17 @@ impl FeedForward<'_> {
         if let Some(saved) = &saved {
             check_shape("saved", saved.view(), [tokens, self.saved_width()])?;
         }
-        let weights = self.first[0].weights;
+        stoppable(|| self.forward_batches(x, y, saved, scratch))
+    }
+
+    fn forward_batches(
+        &self,
+        x: Matrix<'_>,
+        mut y: MatrixMut<'_>,
+        mut saved: Option<MatrixMut<'_>>,
+        scratch: &mut Scratch,
+    ) -> Result<()> {
+        let (tokens, weights) = (x.shape()[0], self.first[0].weights);
         let batches = even_parts(tokens, Plan::most_tokens(weights), 64);
         if let Some(both) = self.interleaved().filter(|_| saved.is_none()) {
             return batches.clone().try_for_each(|batch| {
@@ -84,7 +94,8 @@ impl FeedForward<'_> {
         let Scratch { crew, operand, hidden, nonzeros, partial, .. } = scratch;
 
         let plan = Plan::new(engine, tokens, &self.first.map(|linear| linear.weights), rounded);
-        let down_plan = Plan::new(engine, tokens, &[self.down.weights], rounded && !self.skips_zeros);
+        let down_plan = Plan::new(engine, tokens, &[self.down.weights], rounded && !self.skips_zeros)
+            .rounding_tokens(rounded);
         let (x, mut hidden) = (crew.operand(plan, x, operand), Operand::new(down_plan, hidden));
 
         let mut first = self

@@ -2,6 +2,8 @@
 //!
 //! Either half alone has no dense axis, so both are found by one product and parted afterwards.
 
+use nonlin_tiles::grown;
+
 use super::{FeedForward, Linear, Scratch};
 use crate::threads::run;
 use crate::{Layout, Matrix, MatrixMut, Result};
@@ -30,12 +32,12 @@ impl<'a> FeedForward<'a> {
     ) -> Result<()> {
         let (tokens, hidden, mut numbers) =
             (x.shape()[0], self.hidden(), std::mem::take(&mut scratch.interleaved));
-        numbers.resize(numbers.len().max(3 * tokens * hidden), 0.0);
-        let (pairs, values) = numbers[..3 * tokens * hidden].split_at_mut(2 * tokens * hidden);
-        both.forward(x, MatrixMut::new(pairs, tokens, 2 * hidden)?, scratch)?;
+        let (pairs, values) =
+            grown(&mut numbers, hidden.saturating_mul(3 * tokens)).split_at_mut(2 * tokens * hidden);
+        both.write(x, MatrixMut::new(pairs, tokens, 2 * hidden)?, false, scratch);
         let job = nonlin_kernels::Job::packed(pairs, hidden, Layout::Interleaved, None, values);
         run(&self.function, nonlin_kernels::Pass::Gated, job);
-        self.down.forward(Matrix::new(values, tokens, hidden)?, y, scratch)?;
+        self.down.write(Matrix::new(values, tokens, hidden)?, y, self.is_rounded(x), scratch);
         scratch.interleaved = numbers;
         Ok(())
     }

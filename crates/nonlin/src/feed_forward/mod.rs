@@ -9,6 +9,7 @@ mod linear;
 mod linear_passes;
 mod packed;
 mod product;
+mod stopping;
 mod totals;
 
 pub use backward::Gradients;
@@ -18,6 +19,8 @@ use linear::check_shape;
 pub use linear::{Linear, LinearGradients};
 use nonlin_kernels::{Function, Kernel, Pass};
 pub use packed::PackedFeedForward;
+use stopping::stoppable;
+pub use stopping::with_interruption;
 
 use crate::settings::supported;
 use crate::{Activation, Dtype, Gate, Matrix, Result};

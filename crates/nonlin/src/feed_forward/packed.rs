@@ -1,9 +1,9 @@
 //! A block that owns its weights.
 
 use nonlin_kernels::Function;
-use nonlin_tiles::{Buffer, Engine};
+use nonlin_tiles::{Buffer, Engine, grown};
 
-use super::{FeedForward, Linear, Scratch};
+use super::{FeedForward, Linear, Scratch, stoppable};
 use crate::activation::is_off_below_zero;
 use crate::settings::supported;
 use crate::{Dtype, Element, Matrix, MatrixMut, Result};
@@ -58,17 +58,32 @@ pub struct PackedFeedForward {
 impl FeedForward<'_> {
     /// An owned copy. If the activation is exactly zero for negative input, as ReLU is, then the down projection
     /// skips the units that are zero, whenever there are enough of them for that to be faster.
+    ///
+    /// # Panics
+    /// If memory runs out.
     pub fn packed(&self) -> PackedFeedForward {
-        // Skipping would hide an infinite or NaN weight.
-        let skips_zeros = is_off_below_zero(&self.function) && is_finite(self.down.weights);
-        let first = self.first().iter().map(|&linear| OwnedLinear::new(linear, false)).collect();
-        PackedFeedForward { function: self.function, first, down: OwnedLinear::new(self.down, skips_zeros) }
+        self.try_packed().unwrap_or_else(|error| panic!("{error}"))
+    }
+
+    /// As [`packed`](Self::packed), with an error if memory runs out.
+    pub fn try_packed(&self) -> Result<PackedFeedForward> {
+        stoppable(|| {
+            let first = self.first().iter().map(|&linear| OwnedLinear::new(linear, false)).collect();
+            // Skipping would hide an infinite or NaN weight.
+            let skips_zeros = is_off_below_zero(&self.function) && is_finite(self.down.weights);
+            Ok(PackedFeedForward {
+                function: self.function,
+                first,
+                down: OwnedLinear::new(self.down, skips_zeros),
+            })
+        })
     }
 }
 
 fn is_finite(matrix: Matrix<'_>) -> bool {
     let (engine, [rows, columns]) = (Engine::new(supported()), matrix.shape());
-    let mut numbers = vec![0f32; columns];
+    let mut numbers = Vec::new();
+    grown(&mut numbers, columns);
     (0..rows).all(|row| {
         engine.copy(
             matrix.rows(row..row + 1),

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use nonlin_tiles::{Nonzeros, Operand, Plan, Sums, Workspace};
+use nonlin_tiles::{Nonzeros, Operand, Plan, Sums, Workspace, grown};
 
 use super::Linear;
 use super::crew::{Crew, Worker, threads_for_product};
@@ -34,7 +34,7 @@ impl<'a> Product<'a> {
         if parts.clone().count() < 2 {
             return Self { plan, linear, source: Source::Dense(x) };
         }
-        partial.resize(parts.clone().count() * len, 0.0);
+        let partial = grown(partial, parts.clone().count().saturating_mul(len));
         let (threads, parts) =
             (threads_for_product(plan.tokens(), linear.weights), parts.zip(partial.chunks_mut(len)));
         crew.share(threads, parts, |(depths, out), Worker { workspace, sums: [sums, ..] }| {
