@@ -88,9 +88,27 @@ def graphs() -> None:
     assert torch.equal(d_value, gate.relu() * grad)
 
 
+def modes() -> None:
+    """In place, under autocast, and on tensors that the quickest path must pass over."""
+    source = whole_numbers(33, 64).requires_grad_()
+    x = source * 1
+    assert nt.forward("relu", x, inplace=True) is x
+    assert torch.equal(x, source.relu())
+    assert torch.equal(torch.autograd.grad(x, source, torch.ones_like(x))[0], (source > 0).to(x.dtype))
+    x = source.detach()
+    for gate, value in [(x, x), (x[1:], x[:-1]), (x.T, x.T), (x[:, ::2], x[:, 1::2]), (x, x[0]), (x, x.float())]:
+        assert torch.equal(nt.gated("reglu", gate, value), gate.relu() * value)
+    large = torch.full((8,), 300.0, dtype=torch.float16, device="cuda")
+    with torch.autocast("cuda"):
+        for y in (nt.forward("relu2", large), nt.gated("relu2", large, torch.ones_like(large))):
+            assert y.dtype == torch.float32
+            assert bool((y == 90000).all())
+        assert nt.forward("silu", large).dtype == torch.float16
+
+
 STEPS = {
     step.__name__: step
-    for step in (accuracy, layouts, past_32_bits, streams, graphs, gpu_race.bandwidth, gpu_race.swiglu)
+    for step in (accuracy, layouts, past_32_bits, streams, graphs, modes, gpu_race.bandwidth, gpu_race.swiglu)
 }
 
 

@@ -1,6 +1,7 @@
 //! Feed-forward blocks over matrices that Python describes. Our own Python code vouches for that memory.
 
-use std::cell::RefCell;
+use std::cell::Cell;
+use std::hash::{DefaultHasher, Hasher};
 
 use nonlin::foreign::Function as Inner;
 use nonlin::{
@@ -10,7 +11,8 @@ use pyo3::prelude::*;
 
 use crate::addresses::{address, compute, dtype_of_code};
 use crate::function::Function;
-use crate::value_error;
+use crate::interrupt::interruptible;
+use crate::{failure, value_error};
 
 /// An address, a dtype's code, the rows and columns, and their strides in elements.
 pub type Description = (usize, usize, usize, usize, usize, usize);
@@ -32,8 +34,38 @@ pub fn linear(weights: Description, bias: Option<Description>) -> PyResult<Linea
     bias.map_or(Ok(linear), |bias| linear.with_bias_row(read(bias)?).map_err(value_error))
 }
 
-thread_local! {
-    pub static SCRATCH: RefCell<Scratch> = RefCell::default();
+/// Runs a pass of about `work` multiply-adds on this thread's working memory.
+pub fn run_pass(
+    py: Python<'_>,
+    work: usize,
+    threads: usize,
+    pass: impl FnOnce(&mut Scratch) -> nonlin::Result<()>,
+) -> PyResult<()> {
+    thread_local! {
+        static SCRATCH: Cell<Option<Box<Scratch>>> = const { Cell::new(None) };
+    }
+    // It is taken out, since a signal's handler may run a block too, and is freed if the pass fails.
+    let mut scratch = SCRATCH.take().unwrap_or_default();
+    interruptible(|| compute(py, work, threads, || pass(&mut scratch)))?;
+    SCRATCH.set(Some(scratch));
+    Ok(())
+}
+
+/// A hash of the matrix's product with a fixed vector, which is as quick as reading it. An edit that is large
+/// enough to show in a product changes it.
+#[pyfunction]
+pub fn matrix_fingerprint(py: Python<'_>, matrix: Description) -> PyResult<u64> {
+    let linear = Linear::new(read(matrix)?);
+    // Multiples of the golden ratio never repeat.
+    let probe: Vec<_> =
+        (0..linear.inputs()).map(|index| (1.0 + (index as f64 * 0.618_033_988_75).fract()) as f32).collect();
+    let (mut product, mut hasher) = (vec![0f32; linear.outputs()], DefaultHasher::new());
+    run_pass(py, linear.inputs().saturating_mul(linear.outputs()), 0, |scratch| {
+        let y = MatrixMut::new(&mut product, 1, linear.outputs())?;
+        linear.forward(Matrix::new(&probe, 1, probe.len())?, y, scratch)
+    })?;
+    product.iter().for_each(|sum| hasher.write_u32(sum.to_bits()));
+    Ok(hasher.finish())
 }
 
 enum Weights {
@@ -80,9 +112,8 @@ impl Block {
         pass: impl FnOnce(FeedForward<'_>, &mut Scratch) -> nonlin::Result<()>,
     ) -> PyResult<()> {
         let block = self.block();
-        let work = x.shape()[0].saturating_mul(block.hidden() * (block.inputs() + block.outputs()));
-        compute(py, work, threads, || SCRATCH.with_borrow_mut(|scratch| pass(block, scratch)))
-            .map_err(value_error)
+        let weights = block.hidden().saturating_mul(block.inputs() + block.outputs());
+        run_pass(py, x.shape()[0].saturating_mul(weights), threads, |scratch| pass(block, scratch))
     }
 }
 
@@ -93,8 +124,8 @@ impl Block {
         Ok(Self(Weights::Borrowed(Box::new(Self::borrowing(function, matrices)?))))
     }
 
-    fn packed(&self, py: Python<'_>) -> Self {
-        Self(Weights::Owned(Box::new(py.detach(|| self.block().packed()))))
+    fn packed(&self, py: Python<'_>) -> PyResult<Self> {
+        Ok(Self(Weights::Owned(Box::new(py.detach(|| self.block().try_packed()).map_err(failure)?))))
     }
 
     pub fn forward(

@@ -42,6 +42,12 @@ pub fn cuda_compile(py: Python<'_>, source: &str, architecture: u32) -> PyResult
     Ok((compiled.cubin, compiled.log))
 }
 
+/// Compiles with the NVRTC of this major version of CUDA.
+#[pyfunction]
+pub fn use_nvrtc_of(major: u32) {
+    nonlin_cuda::use_nvrtc_of(major);
+}
+
 /// A kernel that has been loaded on a device, and has agreed there with the CPU.
 #[pyclass(frozen, module = "nonlin._native")]
 pub struct CudaKernel(Kernel);
@@ -62,7 +68,7 @@ impl CudaKernel {
         py.detach(load).map_err(failure)
     }
 
-    fn launch(&self, stream: usize, len: usize, arrays: Vec<Address>) -> PyResult<()> {
+    pub fn launch(&self, stream: usize, len: usize, arrays: Vec<Address>) -> PyResult<()> {
         // SAFETY: the caller vouches for the stream and the memory.
         unsafe { self.0.launch(with_exposed_provenance_mut(stream), len, &arrays) }.map_err(failure)
     }

@@ -3,10 +3,9 @@
 use nonlin::{Experts, FeedForward, Route, Router};
 use pyo3::prelude::*;
 
-use crate::addresses::{compute, dtype_of_code};
-use crate::block::{Block, Description, SCRATCH, linear, read, write};
+use crate::addresses::dtype_of_code;
+use crate::block::{Block, Description, linear, read, run_pass, write};
 use crate::function::Function;
-use crate::value_error;
 
 /// Routes each token and runs its experts. `router` is the weights, the bias, `top_k` and `renormalize`.
 #[pyfunction]
@@ -20,8 +19,7 @@ pub fn experts_run(
     let ((weights, bias, top_k, renormalize), [x, y]) = (router, ends);
     let blocks: Vec<FeedForward<'_>> = blocks.iter().map(|block| block.block()).collect();
     let (router, x, y) = (Router { linear: linear(weights, bias)?, top_k, renormalize }, read(x)?, write(y)?);
-    let run = || SCRATCH.with_borrow_mut(|scratch| Experts::new(&blocks)?.forward(&router, x, y, scratch));
-    compute(py, usize::MAX, threads, run).map_err(value_error)
+    run_pass(py, usize::MAX, threads, |scratch| Experts::new(&blocks)?.forward(&router, x, y, scratch))
 }
 
 /// Runs given routes. `stacked` is the number of experts, and each of the first one's matrices, in a block's order,
@@ -46,7 +44,5 @@ pub fn stacked_experts_run(
     let routes: Vec<_> =
         experts.into_iter().zip(weights).map(|(expert, weight)| Route { expert, weight }).collect();
     let (x, y) = (read(x)?, write(y)?);
-    let run =
-        || SCRATCH.with_borrow_mut(|scratch| Experts::new(&blocks)?.forward_routed(&routes, x, y, scratch));
-    compute(py, usize::MAX, threads, run).map_err(value_error)
+    run_pass(py, usize::MAX, threads, |scratch| Experts::new(&blocks)?.forward_routed(&routes, x, y, scratch))
 }

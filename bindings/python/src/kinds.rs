@@ -22,9 +22,13 @@ pub struct Facts {
     /// The allocator's arguments for one more.
     pub layout: Py<PyTuple>,
     pub dtype: usize,
+    /// A GPU's number, or −1.
+    pub device: isize,
     pub shape: Vec<usize>,
     pub strides: Vec<usize>,
     pub len: usize,
+    /// The elements of its storage from its first to its last.
+    pub span: usize,
     pub is_contiguous: bool,
     pub is_dense: bool,
     pub requires_grad: bool,
@@ -55,9 +59,9 @@ struct Known {
 
 /// The kinds that have been seen.
 #[derive(Default)]
-pub struct Kinds(Mutex<Known>);
+pub struct Kinds<const ON_CPU: bool = true>(Mutex<Known>);
 
-impl Kinds {
+impl<const ON_CPU: bool> Kinds<ON_CPU> {
     /// No Python code may run under the lock. Dropping a kind can, so `change` returns what it removes.
     fn with<R>(&self, change: impl FnOnce(&mut Known) -> R) -> R {
         change(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
@@ -82,6 +86,10 @@ impl Kinds {
 
     fn look_up(&self, tensor: &Bound<'_, PyAny>, describe: &Py<PyAny>) -> PyResult<Option<Arc<Kind>>> {
         let py = tensor.py();
+        // A GPU's tensors come this way at every call, and `describe` is slow to refuse them.
+        if ON_CPU && !tensor.getattr(intern!(py, "is_cpu"))?.is_truthy()? {
+            return Ok(None);
+        }
         let len = tensor.call_method0(intern!(py, "numel"))?.extract()?;
         let known = self.with(|known| known.by_length.get(&len).cloned());
         for kind in Kind::chain(&known) {

@@ -10,6 +10,7 @@ mod experts;
 mod fit;
 mod function;
 mod init;
+mod interrupt;
 mod kinds;
 mod openmp;
 mod output;
@@ -20,11 +21,18 @@ mod width;
 use std::ffi::OsString;
 
 use nonlin::{Activation, Gate};
-use pyo3::exceptions::PyValueError;
+use pyo3::exceptions::{PyMemoryError, PyValueError};
 use pyo3::prelude::*;
 
 fn value_error(error: impl ToString) -> PyErr {
     PyValueError::new_err(error.to_string())
+}
+
+fn failure(error: nonlin::Error) -> PyErr {
+    match error {
+        nonlin::Error::OutOfMemory { .. } => PyMemoryError::new_err(error.to_string()),
+        _ => value_error(error),
+    }
 }
 
 /// The name of every activation that `forward` and `backward` take. PReLU has a call of its own.
@@ -78,11 +86,11 @@ mod _native {
     #[pymodule_export]
     use super::arrays::{dtype_code, softmax};
     #[pymodule_export]
-    use super::block::Block;
+    use super::block::{Block, matrix_fingerprint};
     #[pymodule_export]
     use super::comparison::{Comparison, Study, gated_hidden};
     #[pymodule_export]
-    use super::cuda::{CudaKernel, cuda_compile, cuda_source};
+    use super::cuda::{CudaKernel, cuda_compile, cuda_source, use_nvrtc_of};
     #[pymodule_export]
     use super::diagnosis::{Statistics, diagnose};
     #[pymodule_export]

@@ -10,6 +10,7 @@ use pyo3::types::PyTuple;
 
 use crate::addresses::{DETACHED_ELEMENTS, address, compute, dtype_of_code};
 use crate::block::{Block, Description};
+use crate::cuda::CudaKernel;
 use crate::function::Function;
 use crate::init::Scheme;
 use crate::kinds::{Facts, Kind, Kinds};
@@ -29,10 +30,24 @@ struct Torch {
     get_num_threads: Py<PyAny>,
     data_ptr: Py<PyAny>,
     storage_offset: Py<PyAny>,
+    storage: Py<PyAny>,
+    storage_bytes: Py<PyAny>,
     allocate: Py<PyAny>,
     describe: Py<PyAny>,
     describe_labels: Py<PyAny>,
+    describe_on_gpu: Py<PyAny>,
+    allocate_on_gpu: Py<PyAny>,
+    current_gpu: Py<PyAny>,
+    current_stream: Py<PyAny>,
 }
+
+/// Where a tensor starts. Its memory lasts as long as this, even if another thread gives the tensor new data.
+struct Held<'py> {
+    start: usize,
+    _storage: Object<'py>,
+}
+
+type Located<'py> = PyResult<Option<(Arc<Kind>, Held<'py>)>>;
 
 /// Forward calls that go round torch's dispatcher. Each gives None if the dispatcher has to see it.
 #[pyclass(frozen, module = "nonlin._native")]
@@ -41,6 +56,8 @@ pub struct Direct {
     kinds: Kinds,
     /// Kept apart, so that integers never pass for floats.
     label_kinds: Kinds,
+    /// Likewise, so that the CPU never reads a GPU's addresses.
+    gpu_kinds: Kinds<false>,
 }
 
 impl Direct {
@@ -54,27 +71,27 @@ impl Direct {
     }
 
     /// The kind and the address of an argument, if it is a plain tensor that wants no gradient.
-    fn input(&self, argument: usize, tensor: &Object<'_>) -> PyResult<Option<(Arc<Kind>, usize)>> {
+    fn input<'py>(&self, argument: usize, tensor: &Object<'py>) -> Located<'py> {
         let is_grad_enabled = || self.torch.is_grad_enabled.bind(tensor.py()).call0()?.is_truthy();
         self.plain(argument, tensor, is_grad_enabled)
     }
 
     /// As [`input`](Self::input), with `is_recorded` to say whether `requires_grad` matters.
-    fn plain(
+    fn plain<'py>(
         &self,
         argument: usize,
-        tensor: &Object<'_>,
+        tensor: &Object<'py>,
         is_recorded: impl FnOnce() -> PyResult<bool>,
-    ) -> PyResult<Option<(Arc<Kind>, usize)>> {
+    ) -> Located<'py> {
         self.located(tensor, || self.kinds.of(argument, tensor, &self.torch.describe), is_recorded)
     }
 
-    fn located(
+    fn located<'py>(
         &self,
-        tensor: &Object<'_>,
+        tensor: &Object<'py>,
         kind: impl FnOnce() -> PyResult<Option<Arc<Kind>>>,
         is_recorded: impl FnOnce() -> PyResult<bool>,
-    ) -> PyResult<Option<(Arc<Kind>, usize)>> {
+    ) -> Located<'py> {
         let (py, torch) = (tensor.py(), &self.torch);
         // A guard aborts the process when it is shown a nested tensor.
         if !torch.tensor_types.iter().any(|known| tensor.get_type_ptr().cast() == known.as_ptr())
@@ -88,8 +105,11 @@ impl Direct {
         }
         let (start, size) = (self.start(tensor)?, dtype_of_code(kind.facts.dtype)?.size());
         let offset: usize = torch.storage_offset.bind(py).call1((tensor,))?.extract()?;
-        // Its storage may have been freed, or it may lie at an odd offset in a buffer.
-        Ok((start > offset * size && start.is_multiple_of(size)).then_some((kind, start)))
+        let storage = torch.storage.bind(py).call1((tensor,))?;
+        let bytes: usize = torch.storage_bytes.bind(py).call1((&storage,))?.extract()?;
+        // Its storage may have been freed or cut short, or it may lie at an odd offset in a buffer.
+        let is_whole = start > offset * size && (offset + kind.facts.span) * size <= bytes;
+        Ok((is_whole && start.is_multiple_of(size)).then_some((kind, Held { start, _storage: storage })))
     }
 
     fn start(&self, tensor: &Object<'_>) -> PyResult<usize> {
@@ -115,7 +135,7 @@ fn matrix(facts: &Facts, start: usize, is_bias: bool) -> Option<Description> {
 impl Direct {
     #[new]
     fn new(torch: Torch) -> Self {
-        Self { torch, kinds: Kinds::default(), label_kinds: Kinds::default() }
+        Self { torch, kinds: Kinds::default(), label_kinds: Kinds::default(), gpu_kinds: Kinds::default() }
     }
 
     /// An activation of `x`, or a gate of `x` and `value`.
@@ -134,18 +154,16 @@ impl Direct {
         let Some((kind, first)) = self.input(0, x)?.filter(|(kind, _)| kind.facts.is_dense) else {
             return Ok(None);
         };
-        let (len, dtype, mut addresses) =
-            (kind.facts.len, dtype_of_code(kind.facts.dtype)?, [address(first); 3]);
-        if let Some(value) = value {
-            let Some((_, second)) = self.input(0, value)?.filter(|(other, _)| Arc::ptr_eq(other, &kind))
-            else {
-                return Ok(None);
-            };
-            addresses[1] = address(second);
-        }
+        let second = match value.map(|value| self.input(0, value)).transpose()? {
+            Some(Some((other, second))) if Arc::ptr_eq(&other, &kind) => Some(second),
+            Some(_) => return Ok(None),
+            None => None,
+        };
+        let (len, dtype) = (kind.facts.len, dtype_of_code(kind.facts.dtype)?);
+        let mut addresses = [first.start, second.as_ref().map_or(0, |second| second.start), 0].map(address);
         let y = if in_place { x.clone() } else { self.torch.allocate.bind(py).call1(&kind.facts.layout)? };
         let inputs = 1 + usize::from(value.is_some());
-        addresses[inputs] = address(if in_place { first } else { self.start(&y)? });
+        addresses[inputs] = address(if in_place { first.start } else { self.start(&y)? });
         let threads = self.threads(py, len)?;
         // SAFETY: we hold each tensor, and the guard showed that it is one block of `len` such elements.
         let run = || unsafe { function.0.run(Order::Forward, dtype, len, &addresses[..=inputs]) };
@@ -153,15 +171,51 @@ impl Direct {
         Ok(Some(y))
     }
 
+    /// The `count` outputs of a CUDA kernel, for dense inputs that lie alike on the current device.
+    #[pyo3(signature = (kernel, count, /, *inputs))]
+    fn launch<'py>(
+        &self,
+        kernel: &CudaKernel,
+        count: usize,
+        inputs: &Bound<'py, PyTuple>,
+    ) -> PyResult<Option<Vec<Object<'py>>>> {
+        let (py, torch) = (inputs.py(), &self.torch);
+        if self.is_watched(py)? {
+            return Ok(None);
+        }
+        let mut held: Vec<(Arc<Kind>, Held<'_>)> = Vec::with_capacity(inputs.len());
+        for tensor in inputs {
+            let kind = || self.gpu_kinds.of(0, &tensor, &torch.describe_on_gpu);
+            match self.located(&tensor, kind, || torch.is_grad_enabled.bind(py).call0()?.is_truthy())? {
+                Some(input) if held.iter().all(|(other, _)| Arc::ptr_eq(other, &input.0)) => held.push(input),
+                _ => return Ok(None),
+            }
+        }
+        let Some(Facts { layout, len, device, is_dense: true, .. }) = held.first().map(|it| &it.0.facts)
+        else {
+            return Ok(None);
+        };
+        if torch.current_gpu.bind(py).call0()?.extract::<isize>()? != *device {
+            return Ok(None);
+        }
+        let outputs = (0..count).map(|_| torch.allocate_on_gpu.bind(py).call1(layout));
+        let outputs = outputs.collect::<PyResult<Vec<_>>>()?;
+        let starts =
+            held.iter().map(|(_, input)| Ok(input.start)).chain(outputs.iter().map(|it| self.start(it)));
+        let arrays = starts.map(|start| Ok(start? as u64)).collect::<PyResult<_>>()?;
+        kernel.launch(torch.current_stream.bind(py).call1((*device,))?.extract()?, *len, arrays)?;
+        Ok(Some(outputs))
+    }
+
     fn softmax<'py>(&self, form: Form, dim: isize, x: &Object<'py>) -> PyResult<Option<Object<'py>>> {
         let py = x.py();
         let input = if self.is_watched(py)? { None } else { self.input(0, x)? };
-        let Some((kind, start)) = input.filter(|(kind, _)| kind.facts.is_dense) else { return Ok(None) };
+        let Some((kind, held)) = input.filter(|(kind, _)| kind.facts.is_dense) else { return Ok(None) };
         let Facts { shape, strides, dtype, len, layout, .. } = &kind.facts;
         let Some(dim) = axis_index(dim, shape.len()) else { return Ok(None) };
         let y = self.torch.allocate.bind(py).call1(layout)?;
         let extent = (*dtype, *len, self.threads(py, *len)?);
-        softmax_run(py, extent, (shape[dim], strides[dim]), form, [start, 0, self.start(&y)?])?;
+        softmax_run(py, extent, (shape[dim], strides[dim]), form, [held.start, 0, self.start(&y)?])?;
         Ok(Some(y))
     }
 
@@ -174,7 +228,7 @@ impl Direct {
     ) -> PyResult<Option<Object<'py>>> {
         let py = x.py();
         let input = if self.is_watched(py)? { None } else { self.input(0, x)? };
-        let Some((kind, start)) = input.filter(|(kind, _)| kind.facts.is_contiguous) else { return Ok(None) };
+        let Some((kind, held)) = input.filter(|(kind, _)| kind.facts.is_contiguous) else { return Ok(None) };
         let Facts { shape, dtype, len, layout, .. } = &kind.facts;
         let (number @ (Dtype::F32 | Dtype::F64), [rows, classes, inner @ ..]) =
             (dtype_of_code(*dtype)?, &shape[..])
@@ -190,8 +244,15 @@ impl Direct {
             return Ok(None);
         }
         let (extent, along) = ((*dtype, *len, self.threads(py, *len)?), (*classes, inner.iter().product()));
-        let loss =
-            cross_entropy_run(py, extent, along, (labels, labelled.len), Some(ignored), 1.0, [start, 0])?;
+        let loss = cross_entropy_run(
+            py,
+            extent,
+            along,
+            (labels.start, labelled.len),
+            Some(ignored),
+            1.0,
+            [held.start, 0],
+        )?;
         let y = self.torch.allocate.bind(py).call1(((), (), layout.bind(py).get_item(2)?))?;
         let place = address(self.start(&y)?);
         // SAFETY: it is a new tensor of one such number.
@@ -209,12 +270,12 @@ impl Direct {
     fn fill(&self, scheme: &Scheme, seed: &Object<'_>, tensor: &Object<'_>) -> PyResult<bool> {
         let py = tensor.py();
         let plain = if self.is_watched(py)? { None } else { self.plain(0, tensor, || Ok(false))? };
-        let Some((kind, start)) = plain.filter(|(kind, _)| kind.facts.is_contiguous) else {
+        let Some((kind, held)) = plain.filter(|(kind, _)| kind.facts.is_contiguous) else {
             return Ok(false);
         };
         let Facts { shape, dtype, len, .. } = &kind.facts;
         let seed = if seed.is_callable() { &seed.call0()? } else { seed };
-        scheme.run(seed, shape, dtype_of_code(*dtype)?, self.threads(py, *len)?, address(start))?;
+        scheme.run(seed, shape, dtype_of_code(*dtype)?, self.threads(py, *len)?, address(held.start))?;
         Ok(true)
     }
 
@@ -229,17 +290,17 @@ impl Direct {
         if self.is_watched(py)? {
             return Ok(None);
         }
-        let mut described = [None; 6];
+        let (mut described, mut weights) = ([None; 6], [const { None }; 6]);
         for (index, tensor) in matrices.iter().enumerate() {
             let Some(tensor) = tensor else { continue };
-            described[index] = self
-                .input(2 + index, tensor)?
-                .and_then(|(kind, start)| matrix(&kind.facts, start, index > 2));
+            weights[index] = self.input(2 + index, tensor)?;
+            described[index] =
+                weights[index].as_ref().and_then(|(kind, held)| matrix(&kind.facts, held.start, index > 2));
             if described[index].is_none() {
                 return Ok(None);
             }
         }
-        let (Some((kind, start)), Ok(block)) = (self.input(1, x)?, Block::new(function, described)) else {
+        let (Some((kind, held)), Ok(block)) = (self.input(1, x)?, Block::new(function, described)) else {
             return Ok(None);
         };
         let (facts, inputs, outputs) = (&kind.facts, block.block().inputs(), block.block().outputs());
@@ -260,7 +321,7 @@ impl Direct {
         block.forward(
             py,
             self.threads(py, usize::MAX)?,
-            rows(start, inputs),
+            rows(held.start, inputs),
             rows(self.start(&y)?, outputs),
             None,
         )?;

@@ -99,3 +99,52 @@ def test_bad_arguments(change, error, message):
     x = arguments.pop("x")
     with pytest.raises(error, match=message):
         nonlin.FeedForward("swiglu", **arguments)(x)
+
+
+@pytest.mark.parametrize("relay", [lambda w: w[::-1].copy()[::-1], lambda w: w.astype(w.dtype.newbyteorder())])
+def test_edits_to_weights_in_any_layout_are_seen(relay):
+    weights, x = {name: relay(matrix) for name, matrix in matrices().items()}, tokens(5, 19)
+    block, router = nonlin.FeedForward("swiglu", **weights), relay(tokens(2, 19))
+    other = nonlin.FeedForward("reglu", **matrices())
+    experts = nonlin.MixtureOfExperts([block, other], router=router, top_k=1)
+    for matrix in weights.values():
+        matrix *= 2
+    router[:] = 0
+    for call in (block, experts, block.packed(), lambda x: block.forward_saving(x)[0]):
+        assert_allclose(call(x), in_f64("swiglu", x, weights), rtol=1e-5, atol=1e-4)
+
+
+def test_edits_between_the_two_passes_never_change_the_gradients():
+    weights, x, grad = matrices(), tokens(7, 19), tokens(7, 19)
+    block = nonlin.FeedForward("swiglu", **weights)
+    _, saved = block.forward_saving(x)
+    expected = block.backward(saved, grad)
+    x[:] = 0
+    assert_array_equal(block.backward(saved, grad)["up"], expected["up"])
+    for name in ("gate", "up", "down"):
+        weights[name][3, 4] *= -1
+        with pytest.raises(ValueError, match="weights have changed"):
+            block.backward(saved, grad)
+        weights[name][3, 4] *= -1
+
+
+@pytest.mark.parametrize("name", ["gelu", "relu", "swiglu"])
+@pytest.mark.parametrize("relay", [np.ascontiguousarray, np.asfortranarray])
+def test_a_bf16_token_does_not_move_with_its_batch(name, relay):
+    fused, down = (relay(tokens(*shape, dtype=ml_dtypes.bfloat16) / 8) for shape in [(256, 64), (64, 128)])
+    block = nonlin.FeedForward(name, gate=fused[::2] if name == "swiglu" else None, up=fused[1::2], down=down)
+    x = tokens(70, 64, dtype=ml_dtypes.bfloat16)
+    for call in (block, block.packed(), lambda x: block.forward_saving(x)[0]):
+        for count in (1, 4, 16, 17, 41):
+            # Another order of summing moves only the rare result that lies at a tie.
+            assert np.mean(call(x[:count]) != block(x)[:count]) < 0.02
+
+
+def test_running_out_of_memory_is_an_error():
+    wide = np.broadcast_to(np.float32(1), (1 << 50, 1))
+    block = nonlin.FeedForward("relu", up=wide, down=wide.T)
+    experts = nonlin.MixtureOfExperts([block], router=[[1.0]], top_k=1)
+    for call in (block.packed, lambda: block([1.0]), lambda: experts([1.0])):
+        with pytest.raises(MemoryError, match="bytes could not be allocated"):
+            call()
+    assert nonlin.FeedForward("relu", up=[[2.0]], down=[[3.0]])([1.0]) == 6

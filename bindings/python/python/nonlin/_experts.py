@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ._arrays import OWN_THREADS, Array
-from ._feed_forward import FeedForward, _described, _readable, _rows
+from ._feed_forward import FeedForward, _described, _numbers, _readable, _rows
 from ._native import experts_run
 from ._shapes import check_tokens
 
@@ -31,8 +31,8 @@ class MixtureOfExperts:
         if not self._experts or not all(isinstance(expert, FeedForward) for expert in self._experts):
             raise TypeError("`experts` is empty or holds something else, expected `nonlin.FeedForward` blocks")
         self.inputs, self.outputs, count = self._experts[0].inputs, self._experts[0].outputs, len(self._experts)
-        self._router = _readable("router", router).view()
-        self._bias = None if router_bias is None else _readable("router_bias", router_bias).view()
+        self._router = _numbers("router", router)
+        self._bias = None if router_bias is None else _numbers("router_bias", router_bias)
         for name, array, shape in (
             ("router", self._router, (count, self.inputs)),
             ("router_bias", self._bias, (count,)),
@@ -50,10 +50,12 @@ class MixtureOfExperts:
 
     def __call__(self, x: ArrayLike) -> Array:
         """The block at each token along the last axis of `x`, in the type of `x`."""
-        x = _readable("x", x)
+        x = _readable(_numbers("x", x))
         check_tokens(x.shape, self.inputs)
         rows, y = _rows(x), np.empty((*x.shape[:-1], self.outputs), x.dtype)
-        router = _described(self._router), _described(self._bias), self.top_k, self.renormalize
-        blocks = [expert._block for expert in self._experts]
+        weights, bias = _readable(self._router), None if self._bias is None else _readable(self._bias)
+        router = _described(weights), _described(bias), self.top_k, self.renormalize
+        experts = [expert._present() for expert in self._experts]
+        blocks = [expert._native_block() for expert in experts]
         experts_run(blocks, router, OWN_THREADS, (_described(rows), _described(_rows(y))))
         return y

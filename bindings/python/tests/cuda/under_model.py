@@ -193,3 +193,16 @@ def test_a_changing_parameter_stops_compiling(monkeypatch):
     assert torch.equal(nt.leaky_relu(x, 0.5), F.leaky_relu(x, 0.5))
     with pytest.warns(RuntimeWarning, match="sets of parameters"):
         assert torch.equal(nt.leaky_relu(x, 0.25), F.leaky_relu(x, 0.25))
+
+
+@pytest.mark.usefixtures("on_gpu")
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_in_place_is_one_launch_and_copies_only_for_the_backward_pass(requires_grad):
+    source = torch.randn(3, 20, requires_grad=requires_grad)
+    nt.silu(source)
+    x, count = source * 1, launches()
+    with torch.profiler.profile() as profile:
+        assert nt.silu(x, inplace=True) is x
+    assert launches() - count == 1
+    assert sum(event.name == "aten::copy_" for event in profile.events()) == requires_grad
+    torch.testing.assert_close(x, F.silu(source))

@@ -146,3 +146,43 @@ def test_a_kind_of_tensor_seen_without_gradients_still_gets_them():
     with torch.no_grad():
         assert not nt.silu(gate).requires_grad
     assert nt.silu(gate).requires_grad
+
+
+@pytest.mark.parametrize("name", ["identity", "relu", "sigmoid", "tanh"])
+@pytest.mark.parametrize("traced", [False, True])
+def test_the_input_and_the_output_may_be_edited_where_torch_saves_no_input(name, traced):
+    x = torch.tensor([-30.0, -1.0, 0.5, 30.0], requires_grad=True)
+    plain = getattr(nt, name)
+    call = torch.fx.symbolic_trace(lambda h: plain(h)) if traced else plain
+    h = x * 1
+    y = call(h)
+    h += y
+    y *= 0
+    (through_call,) = torch.autograd.grad(h, x, torch.ones(4), retain_graph=True)
+    slopes = nt.backward(name, x.detach(), torch.ones(4))
+    assert torch.equal(through_call, 1 + slopes)
+
+
+def test_an_edited_input_keeps_the_tail_of_the_derivative():
+    x = torch.tensor([30.0], requires_grad=True)
+    y = nt.sigmoid(h := x * 1)
+    h.zero_()
+    assert torch.autograd.grad(y, x)[0].item() == pytest.approx(9.357623e-14, rel=1e-6)
+
+
+def test_in_place_on_a_view_and_twice_differentiated():
+    def call(x):
+        h = x * 1
+        nt.gelu(h[1], inplace=True)
+        return h
+
+    x = torch.randn(3, 4, dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradcheck(call, x) and torch.autograd.gradgradcheck(call, x)
+
+
+@pytest.mark.parametrize("view", [lambda x: x, lambda x: x[0], lambda x: (x * 1).chunk(2)[0]])
+def test_in_place_is_refused_before_anything_is_written(view):
+    x = view(torch.full((2, 3), -1.0, requires_grad=True))
+    with pytest.raises(RuntimeError, match="in-?place"):
+        nt.relu_(x)
+    assert bool((x == -1).all())

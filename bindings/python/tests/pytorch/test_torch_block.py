@@ -8,6 +8,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
+from torch.utils.flop_counter import FlopCounterMode
 
 import nonlin.torch as nt
 
@@ -137,3 +138,18 @@ def test_widths_and_pickling():
     assert module.gate.out_features == 256
     assert torch.equal(pickle.loads(pickle.dumps(module))(x), module(x))
     assert_close(module(x), module.down(F.elu(module.gate(x), 0.5) * module.up(x)))
+
+
+@pytest.mark.parametrize("frozen", [(), ("gate",), ("gate", "up", "down")])
+@pytest.mark.parametrize("input_needs_grad", [False, True])
+def test_it_counts_the_flops_of_its_linears(frozen, input_needs_grad):
+    def flops(call):
+        with FlopCounterMode(display=False) as counter:
+            if (y := call(x)).requires_grad:
+                y.sum().backward()
+        return counter.get_total_flops()
+
+    module, x = nt.FeedForward(8, 20, out_dim=5), torch.randn(2, 3, 8, requires_grad=input_needs_grad)
+    for name in frozen:
+        getattr(module, name).requires_grad_(False)
+    assert flops(module) == flops(lambda x: reference(module, x)) > 0

@@ -8,6 +8,8 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import nonlin.torch as nt
+from nonlin import _native
+from nonlin.torch import _cuda, _equivalents
 
 PAIRS = {
     "activation": (lambda x, w: nt.elu(x * w, 0.5), lambda x, w: F.elu(x * w, 0.5)),
@@ -186,3 +188,21 @@ def test_a_compiled_gate_promotes_its_inputs():
     gate, value = torch.randn(8), torch.randn(8).bfloat16()
     compiled = torch.compile(lambda g, u: nt.geglu(g, u), fullgraph=True, backend="aot_eager")
     assert torch.equal(compiled(gate, value), nt.geglu(gate, value.float()))
+
+
+@pytest.mark.parametrize("function", _native.Function.catalogue(), ids=repr)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+def test_cuda_autocast_gives_torchs_dtypes(function, dtype, monkeypatch):
+    monkeypatch.setattr(_cuda, "passes", lambda *_: object())
+    named = function.name, ",".join(function.given_parameters), [*function.given_parameters.values()]
+    with torch._subclasses.FakeTensorMode():
+        x = torch.empty(3, 4, dtype=dtype, device="cuda")
+        torch.set_autocast_enabled("cuda", True)
+        try:
+            expected = _equivalents.gated(x, x, *named).dtype
+            found = [nt.gated(function.name, x, x, **function.given_parameters)]
+            found += [nt.gated_packed(function.name, x, layout="gate_first", **function.given_parameters)]
+            found += [] if function.gated else [nt.forward(function.name, x)]
+        finally:
+            torch.set_autocast_enabled("cuda", False)
+    assert {y.dtype for y in found} == {expected}

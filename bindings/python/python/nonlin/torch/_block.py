@@ -1,5 +1,6 @@
 """The feed-forward block as a function with autograd, and as registered operators for the compiler."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from torch.autograd import forward_ad
 from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.nn import Parameter
 from torch.nn import functional as F
+from torch.utils.flop_counter import register_flop_formula
 
 from nonlin._shapes import MATRICES, check_block, check_tokens
 
@@ -17,7 +19,7 @@ from . import _block_kernels as kernels
 from ._block_kernels import Matrices
 from ._calls import flattened, forward, gated, native_function
 from ._direct import direct_feed_forward, is_plain
-from ._dispatch import lacks_kernel
+from ._dispatch import lacks_kernel, saved_copy
 
 _TENSORS = "Tensor x, Tensor up, Tensor down, Tensor? gate, Tensor? up_bias, Tensor? gate_bias, Tensor? down_bias"
 _FUNCTION = "str name, str keys, float[] values"
@@ -106,6 +108,22 @@ _backward_operator = torch.library.custom_op(
 _backward_operator.register_fake(lambda x, *args: kernels.new_gradients(x, args[: _COUNT - 1], args[_COUNT + 1]))
 
 
+def _flops(x: torch.Size, *weights: torch.Size | None) -> int:
+    return 2 * math.prod(x[:-1]) * sum(math.prod(shape) for shape in weights if shape is not None)
+
+
+def _backward_flops(
+    x: torch.Size, up: torch.Size, down: torch.Size, gate: torch.Size | None, *args: Any, **_: Any
+) -> int:
+    wants_x, *wants_weights = args[5][:4]
+    gradients = [shape for shape, want in zip((up, down, gate), wants_weights, strict=True) if want]
+    return _flops(x, down, *gradients, *((up, gate) if wants_x else ()))
+
+
+register_flop_formula(torch.ops.nonlin.feed_forward)(lambda x, *args, **_: _flops(x, *args[:3]))
+register_flop_formula(torch.ops.nonlin.feed_forward_backward)(_backward_flops)
+
+
 class _Recorded(torch.autograd.Function):
     """The operator's autograd node without the dispatcher, which costs more than a small block."""
 
@@ -166,7 +184,7 @@ def feed_forward(
         return kernels.forward(x, matrices, None, *function)
     if saves and not (up.requires_grad or (gate is not None and gate.requires_grad)):
         # A frozen linear does not keep its input, so the caller may go on to `x += block(x)`.
-        x = x.clone()
+        x = saved_copy(x)
     y: Tensor = (_Recorded.apply if are_plain else _operator)(x, *matrices, saves, *function)[0]
     return y
 

@@ -9,15 +9,23 @@ from torch import Tensor
 
 from nonlin import _native
 
-from ._kernels import DTYPES, check_storage, function
+from ._kernels import DTYPES, function, held
 
 Matrices = Sequence[Any]
+
+
+def _held(*tensors: Tensor | None) -> list[Any]:
+    """Each as it is now. One that was saved for the backward pass may have been moved or converted since."""
+    aliases = [None if tensor is None else held(tensor) if tensor.is_cpu else tensor for tensor in tensors]
+    for alias in aliases:
+        if alias is not None and not alias.is_cpu:
+            raise RuntimeError(f"a tensor of the block is on {alias.device}, expected the CPU, where its input is")
+    return aliases
 
 
 def _described(tensor: Tensor | None) -> Any:
     if tensor is None:
         return None
-    check_storage(tensor)
     if tensor.dim() == 1:
         return tensor.data_ptr(), DTYPES[tensor.dtype], 1, tensor.shape[0], 0, tensor.stride(0)
     return tensor.data_ptr(), DTYPES[tensor.dtype], *tensor.shape, *tensor.stride()
@@ -53,6 +61,7 @@ def spread(gradients: Sequence[Any], wanted: Sequence[bool]) -> list[Any]:
 
 
 def forward(x: Tensor, matrices: Matrices, saved: Tensor | None, *named: Any) -> Tensor:
+    x, *matrices = _held(x, *matrices)
     rows, y = _rows(x), new_output(x, matrices)
     count, width = rows.shape[0], y.shape[-1]
     target = y.data_ptr(), DTYPES[y.dtype], count, width, width, 1
@@ -64,6 +73,7 @@ def backward(
     x: Tensor, matrices: Matrices, saved: Tensor, grad: Tensor, wanted: Sequence[bool], *named: Any
 ) -> list[Tensor]:
     """The wanted gradients, among those of `x` and the matrices."""
+    x, saved, grad, *matrices = _held(x, saved, grad, *matrices)
     gradients = new_gradients(x, matrices, wanted)
     inputs, targets = [_rows(x), saved, _rows(grad)], spread(gradients, wanted)
     if wanted[0]:

@@ -10,7 +10,8 @@ from torch.compiler import is_dynamo_compiling
 from nonlin import _native
 
 from . import _cuda, _equivalents, _learned, _operators
-from ._direct import direct_forward, is_plain
+from ._direct import direct_forward, direct_launch, is_watched
+from ._in_place import overwrite
 from ._kernels import function
 
 _LAYOUTS = {"gatefirst": "gate_first", "valuefirst": "value_first", "interleaved": "interleaved"}
@@ -84,27 +85,21 @@ def _alike(gate: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
     if isinstance(gate, Tensor) and isinstance(value, Tensor):
         if gate.dtype != value.dtype:
             gate, value = _promoted(gate, value)
-        if gate.shape != value.shape:
+        if not (gate.is_nested or value.is_nested) and gate.shape != value.shape:
             shape = torch.broadcast_shapes(gate.shape, value.shape)  # type: ignore[no-untyped-call]
             gate, value = gate.expand(shape), value.expand(shape)
     return gate, value
 
 
-def _direct_on_gpu(name: str, x: Tensor, value: Tensor | None = None) -> Tensor | None:
+def _direct_on_gpu(native: _native.Function, name: str, *inputs: Tensor) -> Tensor | None:
     """As `direct_forward`. One token's kernel takes less time than the way through the operator does."""
-    inputs = (x,) if value is None else (x, value)
-    for each in inputs:
-        if not (is_plain(each, _cuda.DTYPES, True) and _cuda.is_on_gpu(each) and each.is_contiguous()):
-            return None
-        if (each.requires_grad and is_grad_enabled()) or each.storage_offset():
-            return None
-    if value is not None and (value.shape, value.dtype, value.get_device()) != (x.shape, x.dtype, x.get_device()):
+    if is_watched() or type(inputs[0]) is not Tensor or not inputs[0].is_cuda:
         return None
-    if (passes := _cuda.passes(x, value is not None, None, name, "", ())) is None:
+    if torch.is_autocast_enabled("cuda") and _equivalents.autocasts_to_float32(native):
         return None
-    y = torch.empty_like(x)
-    passes[0].launch(_cuda.stream(x), x.numel(), [each.data_ptr() for each in (*inputs, y)])
-    return y
+    passes = _cuda.passes(inputs[0], len(inputs) > 1, None, name, "", ())
+    outputs = passes and direct_launch(passes[0], 1, *inputs)
+    return outputs[0] if outputs else None
 
 
 def activate(name: str, x: Tensor, inplace: bool, parameters: dict[str, Any]) -> Tensor:
@@ -113,14 +108,17 @@ def activate(name: str, x: Tensor, inplace: bool, parameters: dict[str, Any]) ->
         and not (parameters and _has_tensor(parameters))
         and not (inplace and isinstance(x, Tensor) and x.is_inference() and not torch.is_inference_mode_enabled())
     ):
-        y: Tensor | None = direct_forward(native_function(name, False, parameters), bool(inplace), x)
+        native = native_function(name, False, parameters)
+        y: Tensor | None = direct_forward(native, bool(inplace), x)
         if y is not None:
             if inplace:
                 torch.autograd.graph.increment_version(x)
             return y
-        if not (parameters or inplace) and (y := _direct_on_gpu(name, x)) is not None:
+        if not (parameters or inplace) and (y := _direct_on_gpu(native, name, x)) is not None:
             return y
     if inplace:
+        if not (is_dynamo_compiling() or _has_tensor(parameters)) and overwrite(x, name, *flattened(parameters)):
+            return x
         # The backward pass needs the input that is about to be overwritten.
         return x.copy_(activate(name, x.clone() if is_grad_enabled() else x, False, parameters))
     if _is_learned(name, parameters):
@@ -142,9 +140,10 @@ def backward(name: str, x: Tensor, grad: Tensor, **parameters: float) -> Tensor:
 def gated(name: str, gate: Tensor, value: Tensor, **parameters: float | Tensor) -> Tensor:
     """`activation(gate) * value` in one pass, for a gate's or an activation's name. Saves only its inputs."""
     if not is_dynamo_compiling() and not (parameters and _has_tensor(parameters)):
-        y: Tensor | None = direct_forward(native_function(name, True, parameters), False, gate, value)
-        if y is None and not parameters and isinstance(value, Tensor):
-            y = _direct_on_gpu(name, gate, value)
+        native = native_function(name, True, parameters)
+        y: Tensor | None = direct_forward(native, False, gate, value)
+        if y is None and not parameters:
+            y = _direct_on_gpu(native, name, gate, value)
         if y is not None:
             return y
     inputs = _alike(gate, value)

@@ -36,7 +36,9 @@ def _is_capturing() -> bool:
 
 @functools.cache
 def load_compiler() -> None:
-    """This stub of torch's links the NVRTC that torch ships, which is then found by its name."""
+    """Chooses the NVRTC that torch ships. A stub of torch's links it, after which it is found by its name."""
+    if torch.version.cuda:
+        _native.use_nvrtc_of(int(torch.version.cuda.partition(".")[0]))
     with contextlib.suppress(OSError):
         ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / "libcaffe2_nvrtc.so"))
 

@@ -17,21 +17,31 @@ from torch.nn import Parameter
 
 from nonlin import _native
 
-from ._kernels import DTYPES
+from ._kernels import DTYPES, span
 
 _guards: Any = torch._C._dynamo.guards
 
 
-def is_plain(x: Tensor, dtypes: Container[torch.dtype] = DTYPES, any_device: bool = False) -> bool:
-    """Whether the memory of `x` holds its values, and no tracer, mode or transform needs to see a call on it."""
-    if (
+def is_watched() -> bool:
+    """Whether a tracer, mode or transform needs to see every call."""
+    return bool(
         is_dynamo_compiling()
-        or (type(x) is not Tensor and type(x) is not Parameter)
         or _len_torch_dispatch_stack()
         or _is_torch_function_mode_enabled()
         or _are_functorch_transforms_active()
         or _is_tracing()
         or forward_ad._current_level >= 0
+    )
+
+
+def is_plain(x: Tensor, dtypes: Container[torch.dtype] = DTYPES, any_device: bool = False) -> bool:
+    """Whether the memory of `x` holds its values, and nothing needs to see a call on it."""
+    return not is_watched() and holds_values(x, dtypes, any_device)
+
+
+def holds_values(x: Tensor, dtypes: Container[torch.dtype], any_device: bool) -> bool:
+    if (
+        (type(x) is not Tensor and type(x) is not Parameter)
         or not (any_device or x.is_cpu)
         or x.dtype not in dtypes
         or x.is_nested
@@ -45,18 +55,20 @@ def is_plain(x: Tensor, dtypes: Container[torch.dtype] = DTYPES, any_device: boo
         return False
 
 
-def _describe(x: Tensor, codes: Mapping[torch.dtype, int] = DTYPES) -> dict[str, Any] | None:
+def _describe(x: Tensor, codes: Mapping[torch.dtype, int] = DTYPES, any_device: bool = False) -> dict[str, Any] | None:
     """If `x` is plain: the guard for its kind, and what all tensors of that kind have in common."""
-    if not is_plain(x, codes) or not x.numel():
+    if not is_plain(x, codes, any_device) or not x.numel():
         return None
     shape, strides = tuple(x.shape), x.stride()
     return {
         "guard": _guards.TensorGuards(x, dynamic_dims_sizes=[[*shape]], dynamic_dims_strides=[[*strides]]).check,
         "layout": (shape, strides, x.dtype),
         "dtype": codes[x.dtype],
+        "device": x.get_device(),
         "shape": shape,
         "strides": strides,
         "len": x.numel(),
+        "span": span(x),
         "is_contiguous": x.is_contiguous(),
         "is_dense": x.is_contiguous() or x.is_contiguous(memory_format=torch.channels_last),
         "requires_grad": x.requires_grad,
@@ -73,13 +85,20 @@ _direct = _native.Direct(
         "get_num_threads": torch.get_num_threads,
         "data_ptr": Tensor.data_ptr,
         "storage_offset": Tensor.storage_offset,
+        "storage": Tensor.untyped_storage,
+        "storage_bytes": torch.UntypedStorage.nbytes,
         # What compiled code allocates with: half the cost of `empty_like`.
         "allocate": _guards._empty_strided_cpu,
         "describe": _describe,
         # Of the labels' dtype, only the size is read.
         "describe_labels": lambda x: _describe(x, {torch.int64: DTYPES[torch.float64]}),
+        "describe_on_gpu": lambda x: _describe(x, DTYPES, True) if x.is_cuda else None,
+        # A build without CUDA lacks these, and has no tensor that would need them.
+        "allocate_on_gpu": getattr(_guards, "_empty_strided_cuda", None),
+        "current_gpu": getattr(torch._C, "_cuda_getDevice", None),
+        "current_stream": getattr(torch._C, "_cuda_getCurrentRawStream", None),
     }
 )
 # Each gives a forward pass, or None if the call needs the operator. The compiler must not reach them.
 direct_forward, direct_softmax, direct_feed_forward = _direct.forward, _direct.softmax, _direct.feed_forward
-direct_cross_entropy, direct_fill = _direct.cross_entropy, _direct.fill
+direct_cross_entropy, direct_fill, direct_launch = _direct.cross_entropy, _direct.fill, _direct.launch

@@ -13,14 +13,14 @@ from nonlin import _native
 from . import _batching
 from ._direct import is_plain
 from ._dispatch import Operator, lacks_kernel
-from ._kernels import extent, row_major
+from ._kernels import extent, held, row_major
 from ._modules import MODULES
 from ._seeds import plain_seed, seed_tensor
 from .init import weights_
 
 
 def _kernel(x: Tensor, seed: int, p: float, is_backward: bool) -> Tensor:
-    x = row_major(x)
+    x = row_major(held(x))
     out = torch.empty_like(x, memory_format=torch.contiguous_format)
     _native.alpha_dropout_run(p, seed, is_backward, extent(x), x.data_ptr(), out.data_ptr())
     return out

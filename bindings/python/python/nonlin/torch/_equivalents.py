@@ -64,6 +64,11 @@ _TABLE: dict[str, Callable[..., Tensor]] = {
 }
 
 
+def autocasts_to_float32(native: _native.Function) -> bool:
+    """Whether CUDA's autocast runs its form above in float32, as it does `softplus`, `pow` and `expm1`."""
+    return native.name in ("softplus", "sqrtsoftplus", "relu2", "xielu")
+
+
 def activation(x: Tensor, name: str, keys: str, values: Sequence[float]) -> Tensor:
     native = function(name, False, keys, *values)
     if native.name == "hard_sigmoid" and not native.given_parameters:

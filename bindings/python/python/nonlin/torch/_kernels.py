@@ -40,14 +40,28 @@ def _check(name: str, tensor: Tensor, shape: Sequence[int], dtype: torch.dtype) 
         raise TypeError(f"{name} has dtype {tensor.dtype}, expected {dtype}")
 
 
+def span(x: Tensor) -> int:
+    """The elements of its storage from its first to its last."""
+    if x.is_contiguous() or not x.numel():
+        return x.numel()
+    return 1 + sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
+
+
 def check_storage(x: Tensor) -> None:
-    if x.data_ptr() <= x.storage_offset() * x.itemsize and x.numel():
-        raise RuntimeError("the tensor's storage has been freed, expected one that holds its values")
+    offset, size, elements = x.storage_offset(), x.itemsize, span(x)
+    if elements and (x.data_ptr() <= offset * size or x.untyped_storage().nbytes() < (offset + elements) * size):
+        raise RuntimeError("the tensor's storage has been freed or cut short, expected one that holds its values")
+
+
+def held(x: Tensor) -> Tensor:
+    """An alias whose memory and layout stay as they are, even if another thread assigns to `x.data`."""
+    alias = x.data
+    check_storage(alias)
+    return alias
 
 
 def is_aligned(x: Tensor) -> bool:
     """False only for a tensor over a buffer or a mapped file, at an odd offset."""
-    check_storage(x)
     return not x.data_ptr() % x.itemsize
 
 

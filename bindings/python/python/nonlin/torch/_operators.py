@@ -6,12 +6,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _batching, _cuda, _equivalents, _kernels
-from ._direct import is_plain
+from . import _batching, _cuda, _equivalents, _kernels, _nested
+from ._direct import direct_launch, is_plain
 from ._dispatch import Operator
 from ._kernels import BACKWARD, FORWARD, SECOND
 
 _FUNCTION = "str name, str keys, float[] values"
+# Torch does not save the input of these, so a caller may edit it before the backward pass. Their output is no
+# substitute: it has lost the derivative's tail, and a caller may edit that too.
+_INPUT_NOT_SAVED_BY_TORCH = frozenset({"identity", "relu", "sigmoid", "tanh"})
+
+
+def _copies_input(x: Tensor, name: str, keys: str, values: Sequence[float]) -> bool:
+    return _kernels.function(name, False, keys, *values).name in _INPUT_NOT_SAVED_BY_TORCH
+
+
+def _needs_float32(is_gate: bool) -> Callable[..., bool]:
+    return lambda *args: _equivalents.autocasts_to_float32(_kernels.function(args[-3], is_gate, args[-2], *args[-1]))
 
 
 def _elementwise(
@@ -28,7 +39,8 @@ def _elementwise(
         *tensors, name, keys, values = args
         named = dict(zip(inputs, tensors, strict=True))
         if _cuda.is_on_gpu(tensors[0]) and (passes := _cuda.passes(tensors[0], is_gate, None, name, keys, values)):
-            outputs = _kernels.elementwise_on_gpu(passes[pass_], count, named)
+            outputs = direct_launch(passes[pass_], count, *tensors)
+            outputs = outputs or _kernels.elementwise_on_gpu(passes[pass_], count, named)
         else:
             outputs = _kernels.elementwise(_kernels.function(name, is_gate, keys, *values), pass_, count, named)
         return outputs[0] if count == 1 else tuple(outputs)
@@ -52,6 +64,8 @@ def _elementwise(
         derivative=derivative,
         equivalent=equivalent,
         on_cuda=None if pass_ == SECOND else on_cuda,
+        copies_input=_copies_input if pass_ == FORWARD and not is_gate else None,
+        needs_float32=_needs_float32(is_gate) if pass_ == FORWARD else None,
     )
 
 
@@ -62,6 +76,18 @@ def pull_back(forward: Callable[..., Tensor], inputs: Sequence[Tensor], grad: Te
         own = [x.view_as(x) if x.requires_grad else x.detach().requires_grad_() for x in inputs]
         return torch.autograd.grad(forward(*own, *function), own, grad, create_graph=True)
     return torch.func.vjp(lambda *tensors: forward(*tensors, *function), *inputs)[1](grad)
+
+
+def _backward_equivalent(x: Tensor, grad: Tensor, *function: Any) -> Any:
+    if x.is_nested:
+        return _nested.on_dense_parts(lambda *parts: (activation_backward(*parts, *function),), x, grad)[0]
+    return pull_back(_equivalents.activation, (x,), grad, function)[0]
+
+
+def _gated_backward_equivalent(gate: Tensor, value: Tensor, grad: Tensor, *function: Any) -> Any:
+    if gate.is_nested:
+        return _nested.on_dense_parts(lambda *parts: gated_backward(*parts, *function), gate, value, grad)
+    return pull_back(_equivalents.gated, (gate, value), grad, function)
 
 
 def _backward_derivative(d_dx: Tensor, x: Tensor, grad: Tensor, *function: Any) -> tuple[Tensor, Tensor]:
@@ -92,13 +118,19 @@ def _packed_kernel(
     return _kernels.packed(_kernels.function(name, True, keys, *values), x, grad, dim, layout)
 
 
+def _packed_equivalent(x: Tensor, dim: int, layout: str, *function: Any) -> Tensor:
+    if x.is_nested:
+        return _nested.along_axis(lambda part, axis: gated_packed(part, axis, layout, *function), x, dim)
+    return _equivalents.gated(*_equivalents.halves(x, dim, layout), *function)
+
+
 activation_second: Operator[Tensor] = _elementwise("activation_second", ("x", "grad"), SECOND)
 activation_backward: Operator[Tensor] = _elementwise(
     "activation_backward",
     ("x", "grad"),
     BACKWARD,
     _backward_derivative,
-    lambda x, grad, *function: pull_back(_equivalents.activation, (x,), grad, function)[0],
+    _backward_equivalent,
 )
 activation: Operator[Tensor] = _elementwise(
     "activation",
@@ -114,7 +146,7 @@ gated_backward: Operator[tuple[Tensor, Tensor]] = _elementwise(
     ("gate", "value", "grad"),
     BACKWARD,
     _gated_backward_derivative,
-    lambda gate, value, grad, *function: pull_back(_equivalents.gated, (gate, value), grad, function),
+    _gated_backward_equivalent,
 )
 gated: Operator[Tensor] = _elementwise(
     "gated",
@@ -130,6 +162,7 @@ gated_packed_backward: Operator[Tensor] = Operator(
     fake=lambda x, grad, dim, layout, *_: _kernels.packed_output(x, grad, dim, layout),
     batched=_batching.along_axis,
     on_cuda=lambda x, grad, dim, *rest: _cuda.passes(x, True, *rest) is not None,
+    equivalent=lambda x, grad, *rest: pull_back(_packed_equivalent, (x,), grad, rest)[0],
 )
 gated_packed: Operator[Tensor] = Operator(
     f"gated_packed(Tensor x, int dim, str layout, {_FUNCTION}) -> Tensor",
@@ -138,5 +171,6 @@ gated_packed: Operator[Tensor] = Operator(
     batched=_batching.along_axis,
     derivative=_packed_derivative,
     on_cuda=lambda x, dim, *rest: _cuda.passes(x, True, *rest) is not None,
-    equivalent=lambda x, dim, layout, *function: _equivalents.gated(*_equivalents.halves(x, dim, layout), *function),
+    needs_float32=_needs_float32(True),
+    equivalent=_packed_equivalent,
 )

@@ -1,5 +1,6 @@
 """Filling tensors with the weights of `nonlin.init`, whose `gain`, `std` and `forecast` are here too."""
 
+import sys
 from typing import Any, TypeVar
 
 import torch
@@ -11,7 +12,7 @@ from torch.compiler import is_dynamo_compiling
 from nonlin._native import Scheme
 from nonlin.init import forecast, gain, moments, scheme, std
 
-from ._direct import direct_fill
+from ._direct import direct_fill, is_plain
 from ._kernels import DTYPES, check_storage
 from ._seeds import plain_seed, seed_tensor
 
@@ -50,10 +51,21 @@ def _fill_by_copy(tensor: Tensor, chosen: Scheme, seed: int | None, generator: t
     chosen.std(tensor.shape)
     if tensor.is_meta or isinstance(tensor, torch._subclasses.FakeTensor):
         return
+    if is_plain(tensor, (tensor.dtype,), any_device=True):
+        check_storage(tensor)
     dtype = tensor.dtype if tensor.dtype in DTYPES else torch.float32
     values = torch.empty(tensor.shape, dtype=dtype, device="cpu")
     check_storage(values)
     seed = int(seed_tensor(generator)) if seed is None else seed
     chosen.fill(seed, values.shape, DTYPES[dtype], torch.get_num_threads(), values.data_ptr())
     with torch.no_grad():
-        tensor.copy_(values)
+        tensor.copy_(_placed_as(tensor, values))
+
+
+def _placed_as(tensor: Any, values: Tensor) -> Tensor:
+    """The values, sharded as `tensor` is if it is a DTensor. Every rank gets its part of the first rank's."""
+    distributed = sys.modules.get("torch.distributed.tensor")
+    if distributed is None or not isinstance(tensor, distributed.DTensor):
+        return values
+    placed: Tensor = distributed.distribute_tensor(values.to(tensor.dtype), tensor.device_mesh, tensor.placements)
+    return placed
