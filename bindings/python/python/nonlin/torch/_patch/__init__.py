@@ -17,8 +17,8 @@ _KINDS = (experts.replacement, xielu.replacement, activations.replacement, block
 def _replacement(module: nn.Module) -> Replacement | None:
     for kind in _KINDS:
         if (found := kind(module)) is not None:
-            if not rules.VECTORISED:
-                raise Refusal("nonlin's portable code is not faster than torch")
+            if kind is not blocks.replacement:
+                rules.check_vectorised()
             check_installable(module, found.method)
             return found
     return None

@@ -1,18 +1,23 @@
 """Finding feed-forward blocks among a method's steps."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 
 import torch
 from torch import nn
 
+from nonlin import _native
+
+from .. import _cuda
+from .._calls import flattened
 from .._hooks import is_intercepted
 from . import rules
 from .activations import Identified, identify, identify_steps, is_filed_as_activation, try_identify
 from .fused import Block, Projection, Rewritten, Size
 from .guards import Guard, Path
 from .install import Refusal, original_class
-from .trace import Step, Trace, half, is_conv1d, is_linear, replay, trace
+from .trace import Step, Trace, half, is_conv1d, is_linear, trace
 
 # Methods that may hold a block, and whether it is spread over children: BERT's, DistilBERT's, torch's, and any other.
 _METHODS = {"feed_forward_chunk": True, "ff_chunk": False, "_ff_block": False, "forward": False}
@@ -43,7 +48,11 @@ class _Match:
         else:
             gate, up = None, self._activated(hidden)
         self._check_self_contained(down)
-        self.block = Block(self.activation, gate, up, down_projection, tuple(self.dropouts), *self.sources)
+        steps = tuple(self.covered[number] for number in sorted(self.covered))
+        # A fitted table has no CUDA kernel.
+        has_gpu_gate = gate is not None and self.activation.name in _native.activations()
+        projections = gate, up, down_projection
+        self.block = Block(self.activation, *projections, tuple(self.dropouts), steps, has_gpu_gate, *self.sources)
 
     def _is_linear(self, step: Step) -> bool:
         return isinstance(step.target, tuple) and is_linear(self.traced.module(step.target))
@@ -128,31 +137,44 @@ def _checked(match: _Match, modules: dict[Path, nn.Module]) -> Size:
         if guard.path and guard.code is not None and is_intercepted(modules[guard.path]):
             raise Refusal(f"{'.'.join(guard.path)} has a hook or a replaced forward")
     weights = match.block.weights(modules)
-    if weights is None:
-        raise Refusal("its weights are not ordinary CPU parameters of one dtype")
-    if weights["down"].dtype not in rules.BLOCK_DTYPES:
-        raise Refusal(f"nonlin is not faster in {weights['down'].dtype} on this processor")
+    devices = {weight.device for weight in (weights or {}).values()}
+    if weights is None or len(devices) > 1 or devices.pop().type not in ("cpu", "cuda"):
+        raise Refusal("its weights are not ordinary CPU parameters, or CUDA ones, of one dtype and on one device")
     count = sum(weight.numel() for weight in weights.values() if weight.dim() == 2)
     fewest = rules.fewest_tokens(match.activation.name, count)
-    if fewest is None:
-        raise Refusal(f"a {match.activation.name} block this small is not faster in nonlin")
+    if _cuda.is_on_gpu(weights["down"]):
+        _check_gpu_gate(match.block, weights["down"])
+    else:
+        rules.check_vectorised()
+        if weights["down"].dtype not in rules.BLOCK_DTYPES:
+            raise Refusal(f"nonlin is not faster in {weights['down'].dtype} on this processor")
+        if fewest is None:
+            raise Refusal(f"a {match.activation.name} block this small is not faster in nonlin")
     _probe(match, modules, weights)
-    return Size(weights["up"].shape[1], fewest)
+    return Size(weights["up"].shape[1], weights["up"].shape[0], fewest or (sys.maxsize, sys.maxsize))
+
+
+def _check_gpu_gate(block: Block, weight: torch.Tensor) -> None:
+    if block.gate is None:
+        raise Refusal("on a GPU nonlin is faster only in a gated block")
+    function = block.activation.name, *flattened(block.activation.parameters)
+    if not block.has_gpu_gate or _cuda.passes(weight, True, block.packed_layout(), *function) is None:
+        raise Refusal(f"nonlin has no kernel for its gate in {weight.dtype} on this GPU")
 
 
 def _probe(match: _Match, modules: dict[Path, nn.Module], weights: dict[str, torch.Tensor]) -> None:
     up = weights["up"]
     x = torch.randn(3, up.shape[1], generator=torch.Generator().manual_seed(0), device="cpu", dtype=torch.float32)
-    x = x.to(up.dtype)
+    x, block = x.to(up), match.block
     calls: dict[Path, Callable[..., torch.Tensor]] = {
         path: original_class(module).forward.__get__(module) for path, module in modules.items()
     }
     calls |= dict.fromkeys(match.dropouts, torch.clone)
-    steps = [match.covered[number] for number in sorted(match.covered)]
     try:
-        with torch.no_grad(), torch.autocast("cpu", enabled=False):
-            theirs = replay(steps, calls, {match.block.source: x})[steps[-1].number].float()
-            error = (match.block.compute(x, weights).float() - theirs).abs().max()
+        with torch.no_grad(), torch.autocast(up.device.type, enabled=False):
+            theirs = block.original(x, calls).float()
+            ours = block.compute_on_gpu(x, modules) if _cuda.is_on_gpu(up) else block.compute(x, weights)
+            error = (ours.float() - theirs).abs().max()
     except (RuntimeError, TypeError, ValueError) as failure:
         raise Refusal(f"it fails on the probe: {failure}") from failure
     if not (error.isfinite() and error <= _TOLERANCES[up.dtype] * theirs.abs().max()):
@@ -181,7 +203,7 @@ def _rewritten(module: nn.Module, method: str) -> Rewritten:
             guards[guard.path] = replace(guard, options=guard.options + guards[guard.path].options)
     if not taken:
         raise Refusal(reason)
-    return Rewritten.of(method, steps, traced.result, tuple(guards.values()), sizes)
+    return Rewritten.of(method, steps, traced, tuple(guards.values()), sizes)
 
 
 def replacement(module: nn.Module) -> Rewritten | None:

@@ -3,18 +3,20 @@
 from dataclasses import dataclass
 from typing import Any
 
-from torch import Tensor, is_grad_enabled, nn
+from torch import Tensor, is_autocast_enabled, is_grad_enabled, nn
 from torch._C import _is_tracing
 from torch.compiler import is_dynamo_compiling, is_exporting
 from torch.nn import Parameter
 
+from .. import _cuda
 from .._block import feed_forward
+from .._calls import gated, gated_packed
 from .._direct import is_plain
 from .._hooks import has_global_hooks
 from . import rules
 from .activations import Identified
 from .guards import Guard, Path, guarded_modules
-from .trace import Step
+from .trace import Step, Trace, half, replay
 
 _ORDINARY = (Parameter, Tensor)
 
@@ -27,12 +29,17 @@ class Projection:
     transposed: bool
     half: int | None
 
+    def run(self, modules: dict[Path, Any], x: Tensor) -> Tensor:
+        y: Tensor = modules[self.path].forward(x)
+        return y if self.half is None else half(y, self.half)
+
 
 @dataclass(frozen=True, slots=True)
 class Size:
-    """The input's width, and the tokens that a call needs to gain, without and with gradients."""
+    """The input's and the hidden width, and the tokens that a CPU call needs to gain, without and with gradients."""
 
     width: int
+    hidden: int
     fewest_tokens: tuple[int, int]
 
 
@@ -43,6 +50,9 @@ class Block:
     up: Projection
     down: Projection
     dropouts: tuple[Path, ...]
+    # The original steps that it stands for.
+    steps: tuple[Step, ...]
+    has_gpu_gate: bool
     source: int
 
     def inputs(self) -> list[int]:
@@ -52,7 +62,7 @@ class Block:
         return any(modules[path].training and modules[path].p != 0 for path in self.dropouts)
 
     def weights(self, modules: dict[Path, Any]) -> dict[str, Tensor] | None:
-        """`feed_forward`'s arguments as the layers now hold them, if they are ordinary CPU tensors of one dtype."""
+        """`feed_forward`'s arguments as the layers now hold them, if they are ordinary tensors of one dtype."""
         found: dict[str, Tensor] = {}
         dtype = None
         roles = (("down", "down_bias", self.down), ("up", "up_bias", self.up), ("gate", "gate_bias", self.gate))
@@ -61,7 +71,7 @@ class Block:
                 continue
             parameters = modules[projection.path]._parameters
             weight, bias = parameters.get("weight"), parameters.get("bias", False)
-            if type(weight) not in _ORDINARY or not weight.is_cpu or (found and weight.dtype != dtype):
+            if type(weight) not in _ORDINARY or (found and weight.dtype != dtype):
                 return None
             dtype = weight.dtype
             weight = weight.T if projection.transposed else weight
@@ -75,6 +85,26 @@ class Block:
     def compute(self, x: Tensor, weights: dict[str, Tensor]) -> Tensor:
         return feed_forward(self.activation.name, x, **weights, **self.activation.parameters)
 
+    def packed_layout(self) -> str | None:
+        """How gate and value lie in one layer's output, if they are its two halves."""
+        if self.gate is None or self.gate.path != self.up.path or {self.gate.half, self.up.half} != {0, 1}:
+            return None
+        return "value_first" if self.gate.half else "gate_first"
+
+    def compute_on_gpu(self, x: Tensor, modules: dict[Path, Any]) -> Tensor:
+        """torch's matrix products around nonlin's gate."""
+        if self.gate is None or not self.has_gpu_gate:
+            return self.original(x, modules)
+        name, parameters = self.activation.name, self.activation.parameters
+        if (layout := self.packed_layout()) is not None:
+            hidden = gated_packed(name, modules[self.up.path].forward(x), layout=layout, **parameters)
+        else:
+            hidden = gated(name, self.gate.run(modules, x), self.up.run(modules, x), **parameters)
+        return self.down.run(modules, hidden)
+
+    def original(self, x: Tensor, modules: dict[Path, Any]) -> Tensor:
+        return replay(self.steps, modules, {self.source: x})[self.steps[-1].number]
+
 
 @dataclass(frozen=True, slots=True)
 class Rewritten:
@@ -87,12 +117,15 @@ class Rewritten:
     result: int
     guards: tuple[Guard, ...]
     size: Size
+    # Then its steps are known only for an input and weights of one dtype.
+    reads_dtype: bool
     arity = 1
 
     @staticmethod
     def of(
-        method: str, steps: dict[int, Step | Block], result: int, guards: tuple[Guard, ...], sizes: list[Size]
+        method: str, steps: dict[int, Step | Block], traced: Trace, guards: tuple[Guard, ...], sizes: list[Size]
     ) -> "Rewritten":
+        result = traced.result
         last_use = {value: number for number, step in steps.items() for value in step.inputs() if value != result}
         listed = tuple(
             (number, step, tuple({value for value in step.inputs() if last_use.get(value) == number}))
@@ -100,12 +133,15 @@ class Rewritten:
         )
         blocks = tuple((number, step) for number, step in steps.items() if isinstance(step, Block))
         fewest = max(size.fewest_tokens for size in sizes)
-        return Rewritten(method, listed, blocks, result, guards, Size(sizes[0].width, fewest))
+        hidden = [size.hidden for size, (_, block) in zip(sizes, blocks, strict=True) if block.has_gpu_gate]
+        size = Size(sizes[0].width, min(hidden, default=0), fewest)
+        return Rewritten(method, listed, blocks, result, guards, size, traced.read_dtype)
 
     def describe(self, module: nn.Module) -> str:
         modules = guarded_modules(module, self.guards) or {}
         return ", ".join(
             f"{'plain' if block.gate is None else 'gated'} {block.activation.describe(module)} block"
+            + (" (only its gate, on the GPU)" if _cuda.is_on_gpu(modules[block.down.path].weight) else "")
             + (" (idle while its dropout is active)" if block.drops(modules) else "")
             for _, block in self.blocks
         )
@@ -118,6 +154,8 @@ class Rewritten:
         # Size comes first, to keep small calls cheap.
         width, (fewest, fewest_with_grad) = self.size.width, self.size.fewest_tokens
         tokens = x.numel() // width if x.shape[-1:] == (width,) else x.shape[0] if x.dim() else 1
+        if _cuda.is_on_gpu(x):
+            return self._run_on_gpu(module, x) if rules.gpu_gate_gains(tokens * self.size.hidden, x) else None
         if tokens < fewest or has_global_hooks():
             return None
         modules = guarded_modules(module, self.guards)
@@ -131,17 +169,35 @@ class Rewritten:
             down = found["down"]
             if block.source == 0 and x.dtype != down.dtype:
                 return None
-            if not (rules.dtype_gains(down.dtype) and (is_dynamo_compiling() or is_plain(down))):
+            if not (rules.dtype_gains(down.dtype) and (down.is_cpu if is_dynamo_compiling() else is_plain(down))):
                 return None
             if tokens < fewest_with_grad and is_grad_enabled() and (x.requires_grad or down.requires_grad):
                 return None
             weights[number] = found
+        return self._run_steps(x, modules, weights)
+
+    def _run_on_gpu(self, module: nn.Module, x: Tensor) -> Tensor | None:
+        if not self.size.hidden or has_global_hooks() or (modules := guarded_modules(module, self.guards)) is None:
+            return None
+        for _, block in self.blocks:
+            if block.dropouts and block.drops(modules):
+                return None
+            if self.reads_dtype:
+                weights = block.weights(modules)
+                if weights is None or weights["down"].dtype != x.dtype or is_autocast_enabled(x.device.type):
+                    return None
+        return self._run_steps(x, modules, None)
+
+    def _run_steps(self, x: Tensor, modules: dict[Path, Any], weights: dict[int, dict[str, Tensor]] | None) -> Tensor:
+        """There are no `weights` on a GPU, where the layers themselves run."""
         values = {0: x}
         for number, step, spent in self.steps:
-            if isinstance(step, Block):
-                values[number] = step.compute(values[step.source], weights[number])
-            else:
+            if not isinstance(step, Block):
                 values[number] = step.run(modules, values)
+            elif weights is None:
+                values[number] = step.compute_on_gpu(values[step.source], modules)
+            else:
+                values[number] = step.compute(values[step.source], weights[number])
             for value in spent:
                 del values[value]
         return values[self.result]
