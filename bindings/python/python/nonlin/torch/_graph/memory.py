@@ -1,0 +1,105 @@
+"""Saving tensors' values without doubling a large model: a large storage is copied only when it is written to."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor, UntypedStorage
+from torch.utils._python_dispatch import TorchDispatchMode
+
+# Small storages are copied at once, and so is a small model. That is quicker than a guard, and it also undoes writes
+# that go round the dispatcher, as NumPy's do.
+SMALL_STORAGE_BYTES = 64 << 10
+SMALL_MODEL_BYTES = 16 << 20
+# The schemas of batch normalisation do not say that it writes to these.
+_STATISTICS = ("running_mean", "running_var")
+
+
+def storage_of(tensor: Tensor) -> UntypedStorage | None:
+    """None for a sparse tensor, and for a wrapper such as a DTensor, whose values are in its attributes."""
+    is_wrapper = type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
+    return None if is_wrapper or not torch._C._has_storage(tensor) else tensor.untyped_storage()
+
+
+def _words(storage: UntypedStorage) -> Tensor:
+    """As integers, so that a NaN equals itself."""
+    is_aligned = storage.nbytes() % 8 == storage.data_ptr() % 8 == 0
+    return torch.empty(0, dtype=torch.int64 if is_aligned else torch.uint8, device=storage.device).set_(storage)
+
+
+class Memory:
+    """Some storages, and copies of those that may have been written to. `written` holds the ids of the large ones."""
+
+    def __init__(self, written: set[int]) -> None:
+        self._written = written
+        self._unsaved: dict[int, tuple[UntypedStorage, int]] = {}
+        self._saved: dict[int, tuple[UntypedStorage, Tensor]] = {}
+
+    def add(self, storage: UntypedStorage) -> None:
+        if storage.device.type != "meta":
+            self._unsaved[id(storage)] = storage, storage.nbytes()
+
+    def devices(self) -> set[torch.device]:
+        return {storage.device for storage, _ in (*self._unsaved.values(), *self._saved.values())}
+
+    def save_small(self) -> None:
+        is_small = sum(size for _, size in self._unsaved.values()) <= SMALL_MODEL_BYTES
+        for key, (_, size) in list(self._unsaved.items()):
+            if is_small or size <= SMALL_STORAGE_BYTES or key in self._written:
+                self._save(key)
+
+    def _save(self, key: int) -> None:
+        storage, _ = self._unsaved[key]
+        self._saved[key] = storage, _words(storage).clone()
+        del self._unsaved[key]
+
+    def before_write(self, target: Any) -> None:
+        if isinstance(target, list | tuple):
+            for each in target:
+                self.before_write(each)
+        elif hasattr(target, "__tensor_flatten__"):
+            self.before_write([getattr(target, name) for name in target.__tensor_flatten__()[0]])
+        elif isinstance(target, Tensor) and (key := id(storage_of(target))) in self._unsaved:
+            self._written.add(key)
+            self._save(key)
+
+    def guard(self) -> AbstractContextManager[Any]:
+        return _WriteGuard(self) if self._unsaved else nullcontext()
+
+    def restore(self) -> None:
+        for storage, values in self._saved.values():
+            if storage.nbytes() != values.nbytes:
+                storage.resize_(values.nbytes)
+            # A storage that has not changed may be mapped read-only.
+            if not torch.equal(words := _words(storage), values):
+                words.copy_(values)
+
+
+@cache
+def _written_arguments(operator: Any) -> tuple[tuple[int, str], ...]:
+    arguments = enumerate(operator._schema.arguments if hasattr(operator, "_schema") else ())
+    return tuple(
+        (place, it.name) for place, it in arguments if it.name in _STATISTICS or (it.alias_info and it.alias_info.is_write)
+    )
+
+
+class _WriteGuard(TorchDispatchMode):
+    supports_higher_order_operators = True
+
+    def __init__(self, memory: Memory) -> None:
+        super().__init__()
+        self._memory = memory
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Nothing is compiled in a guarded run, so torch need not wrap each call to keep the compiler out."""
+        return False
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        for place, name in _written_arguments(func):
+            with torch._C.DisableTorchFunction():
+                self._memory.before_write(args[place] if place < len(args) else kwargs.get(name))
+        return func(*args, **kwargs)

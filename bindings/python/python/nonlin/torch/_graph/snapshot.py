@@ -1,0 +1,223 @@
+"""The state of everything that can be reached from some objects, to be put back in place.
+
+That is attributes, slots and classes; the items of containers; tensors, arrays and random generators. It stops at what
+belongs to the program and not to a model: globals, classes, loggers, data loaders and whatever serves a thread. Of a
+closure's variables, it takes the modules and tensors.
+"""
+
+import gc
+import logging
+import queue
+import random
+import threading
+from array import array
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import Executor, Future
+from functools import cache, partial
+from io import IOBase
+from itertools import chain
+from operator import is_
+from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset
+from torch.utils.data.dataloader import _BaseDataLoaderIter
+
+from .memory import Memory, storage_of
+
+_Result = TypeVar("_Result")
+
+_IMMUTABLE = {type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.device, torch.Size}
+_CONCURRENT = (threading.Thread, threading.Condition, threading.Event, queue.Queue, Executor, Future)
+_FOREIGN = (type, ModuleType, IOBase, logging.Logger, logging.Handler, np.memmap, *_CONCURRENT)
+_FOREIGN += (DataLoader, Dataset, _BaseDataLoaderIter)
+_ABSENT = object()
+
+
+@cache
+def _slots(kind: type) -> list[MemberDescriptorType]:
+    classes = [vars(base) for base in kind.__mro__ if "__slots__" in vars(base)]
+    return [member for members in classes for member in members.values() if isinstance(member, MemberDescriptorType)]
+
+
+def _slot_value(slot: MemberDescriptorType, owner: object) -> Any:
+    try:
+        return slot.__get__(owner)
+    except AttributeError:
+        return _ABSENT
+
+
+def _restore_slot(slot: MemberDescriptorType, owner: object, value: Any) -> None:
+    if _slot_value(slot, owner) is not value:
+        slot.__delete__(owner) if value is _ABSENT else slot.__set__(owner, value)
+
+
+def _restore_class(owner: object, kind: type) -> None:
+    if type(owner) is not kind:
+        object.__setattr__(owner, "__class__", kind)
+
+
+def _restore_dict(base: Any, container: Any, keys: list[Any], values: list[Any]) -> None:
+    now = chain(base.keys(container), base.values(container))
+    if base.__len__(container) != len(keys) or not all(map(is_, now, chain(keys, values))):
+        base.clear(container)
+        for key, value in zip(keys, values, strict=True):
+            base.__setitem__(container, key, value)
+
+
+def _restore_items(base: Any, container: Any, items: list[Any]) -> None:
+    if base.__len__(container) != len(items) or not all(map(is_, base.__iter__(container), items)):
+        base.clear(container)
+        (set.update if base is set else base.extend)(container, items)
+
+
+def _restore_array(values: Any, saved: Any) -> None:
+    values[... if isinstance(values, np.ndarray) else slice(None)] = saved
+
+
+def _placement(tensor: Tensor) -> tuple[Any, ...]:
+    return id(tensor.untyped_storage()), tensor.dtype, tensor.storage_offset(), tensor.size(), tensor.stride()
+
+
+class _TensorState:
+    """All of a tensor but what its storage holds."""
+
+    def __init__(self, tensor: Tensor, is_dense: bool) -> None:
+        self._tensor, self._requires_grad, self._is_leaf = tensor, tensor.requires_grad, tensor.is_leaf
+        self._version = None if tensor.is_inference() else tensor._version
+        self._placement = _placement(tensor) if is_dense else None
+        is_sparse = not torch._C._has_storage(tensor)
+        self._data = tensor.detach() if is_dense else tensor.detach().clone() if is_sparse else None
+        self.grad = tensor.grad if self._is_leaf else None
+        self.hooks = tensor._backward_hooks, tensor._post_accumulate_grad_hooks
+
+    def restore(self) -> None:
+        tensor = self._tensor
+        is_written = self._version is not None and tensor._version != self._version
+        if self._is_leaf and not tensor.is_leaf and tensor._base is None:
+            # A running mean that was updated in place has joined the graph.
+            tensor.detach_()
+        if self._data is not None and (_placement(tensor) != self._placement if self._placement else is_written):
+            tensor.data = self._data
+        if self._is_leaf and tensor.is_leaf:
+            if tensor.requires_grad != self._requires_grad:
+                tensor.requires_grad_(self._requires_grad)
+            if tensor.grad is not self.grad:
+                tensor.grad = self.grad
+        for before, now in zip(self.hooks, (tensor._backward_hooks, tensor._post_accumulate_grad_hooks), strict=True):
+            if before is None and now:
+                now.clear()
+        if is_written:
+            # The caller may have a graph that saved this tensor.
+            torch._C._autograd._unsafe_set_version_counter((tensor,), (self._version,))
+
+
+class Snapshot:
+    """`undo` holds the steps that put things back. Each may be taken twice."""
+
+    def __init__(self, root: object, *, exempt: Iterable[Tensor] = (), written: set[int] | None = None) -> None:
+        self.memory = Memory(set() if written is None else written)
+        self.undo: list[Callable[[], object]] = [torch.clear_autocast_cache, self.memory.restore]
+        seen: dict[int, object] = {id(tensor): tensor for tensor in exempt}
+        pending = [root]
+        with torch._C.DisableTorchFunction():
+            self._exempt = {id(storage_of(tensor)) for tensor in exempt}
+            while pending:
+                if type(it := pending.pop()) not in _IMMUTABLE and id(it) not in seen:
+                    seen[id(it)] = it
+                    pending += self._save(it)
+            self.memory.save_small()
+
+    def restore_after(self, action: Callable[[], _Result]) -> _Result:
+        try:
+            try:
+                return action()
+            finally:
+                self.restore()
+        finally:
+            # Ctrl-C may have cut the first attempt short.
+            self.restore()
+
+    def restore(self) -> None:
+        with torch._C.DisableTorchFunction():
+            while self.undo:
+                self.undo[-1]()
+                self.undo.pop()
+
+    def _save(self, it: Any) -> Iterable[Any]:
+        """Saves what the object itself holds, and gives the objects that it leads to."""
+        kind = type(it)
+        if kind is dict or kind is OrderedDict or kind is set:
+            return self._save_contents(it, kind)
+        if kind is MethodType:
+            return it.__self__, it.__func__
+        if kind is FunctionType or kind is partial:
+            held = chain.from_iterable(map(_unpacked, gc.get_referents(it) if kind is partial else it.__closure__ or ()))
+            return [each for each in held if issubclass(type(each), (nn.Module, Tensor, MethodType, FunctionType))]
+        if issubclass(kind, _FOREIGN) and not issubclass(kind, nn.Module):
+            return ()
+        attributes = object.__getattribute__(it, "__dict__") if kind.__dictoffset__ else {}
+        if not issubclass(kind, nn.Module) and threading.Thread in chain(*(type(v).__mro__ for v in attributes.values())):
+            return ()
+        found = [attributes, *self._save_contents(it, kind)]
+        self.undo.append(partial(_restore_class, it, kind))
+        for slot in _slots(kind):
+            found.append(value := _slot_value(slot, it))
+            self.undo.append(partial(_restore_slot, slot, it, value))
+        return found
+
+    def _save_contents(self, it: Any, kind: type) -> Iterable[Any]:
+        """A subclass's own methods may refuse changes or do more, so its base's are used."""
+        if issubclass(kind, dict):
+            base: Any = OrderedDict if issubclass(kind, OrderedDict) else dict
+            keys, values = list(base.keys(it)), list(base.values(it))
+            self.undo.append(partial(_restore_dict, base, it, keys, values))
+            return keys + values
+        for base in (set, list, deque):
+            if issubclass(kind, base):
+                items = list(base.__iter__(it))
+                self.undo.append(partial(_restore_items, base, it, items))
+                return items
+        if issubclass(kind, Tensor):
+            return self._save_tensor(it)
+        if issubclass(kind, (tuple, frozenset)):
+            return list(it)
+        if issubclass(kind, torch.jit.RecursiveScriptModule):
+            return self._save_scripted(it._c)
+        if issubclass(kind, np.ndarray):
+            if it.flags.writeable:
+                self.undo.append(partial(_restore_array, it, it.copy()))
+            return list(it.flat) if it.dtype == object else ()
+        if issubclass(kind, (bytearray, array)):
+            self.undo.append(partial(_restore_array, it, it[:]))
+        elif issubclass(kind, (torch.Generator, np.random.RandomState)):
+            self.undo.append(partial(it.set_state, it.get_state()))
+        elif issubclass(kind, np.random.Generator):
+            self.undo.append(partial(setattr, it.bit_generator, "state", it.bit_generator.state))
+        elif issubclass(kind, random.Random) and kind is not random.SystemRandom:
+            self.undo.append(partial(it.setstate, it.getstate()))
+        return ()
+
+    def _save_tensor(self, tensor: Tensor) -> Iterable[Any]:
+        storage = storage_of(tensor)
+        if storage is not None and id(storage) not in self._exempt:
+            self.memory.add(storage)
+        state = _TensorState(tensor, storage is not None and not tensor.is_nested)
+        self.undo.append(state.restore)
+        return state.grad, *state.hooks
+
+    def _save_scripted(self, module: Any) -> Iterable[Any]:
+        """TorchScript keeps a module's attributes in C++."""
+        attributes = dict(torch._C._jit_debug_module_iterators(module)["named_attributes"])  # type: ignore[attr-defined]
+        values = {name: it for name, it in attributes.items() if not isinstance(it, torch._C.ScriptObject)}
+        self.undo += [partial(module.setattr, name, value) for name, value in values.items()]
+        return values.values()
+
+
+def _unpacked(holder: Any) -> Iterable[Any]:
+    """What a closure's cell, or a part of a `partial`, holds."""
+    return gc.get_referents(holder) if type(holder) in (CellType, tuple, dict) else (holder,)
