@@ -4,6 +4,7 @@ import pytest
 import torch
 import transformers as hf
 from torch.testing import assert_close
+from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS
 
 import nonlin
 import nonlin.torch as nt
@@ -13,10 +14,13 @@ pytestmark = pytest.mark.usefixtures("fused")
 IDS = torch.randint(3, 50, (3, 23), generator=torch.Generator().manual_seed(1))
 SIZES = {"vocab_size": 50, "hidden_size": 32, "intermediate_size": 40, "num_hidden_layers": 2, "head_dim": 16}
 SIZES |= {"num_attention_heads": 2, "num_key_value_heads": 2, "num_local_experts": 6, "num_experts_per_tok": 2}
+OWN_SIZES = {"qwen3_moe": {"moe_intermediate_size": 40}}
 
 
 def tiny(kind):
-    model = hf.AutoModelForCausalLM.from_config(hf.AutoConfig.for_model(kind, **SIZES)).eval()
+    model = hf.AutoModelForCausalLM.from_config(
+        hf.AutoConfig.for_model(kind, **SIZES, **OWN_SIZES.get(kind, {}))
+    ).eval()
     for parameter in model.model.layers[0].mlp.parameters():
         # Large enough to reach gpt-oss's clamps.
         torch.nn.init.normal_(parameter, std=0.7)
@@ -30,7 +34,7 @@ def runs(monkeypatch):
     return calls
 
 
-@pytest.mark.parametrize("kind", ["mixtral", "gpt_oss"])
+@pytest.mark.parametrize("kind", ["mixtral", "qwen3_moe", "gpt_oss"])
 @pytest.mark.parametrize("ids", [IDS, IDS[:1, :1]], ids=["many", "one"])
 def test_inference_gives_the_same_logits(kind, ids, runs):
     model = tiny(kind)
@@ -67,6 +71,34 @@ def test_training_runs_the_original_code(kind, runs):
     nt.patch(model)
     runs.clear()
     assert_close(gradients(), expected)
+    assert not runs
+
+
+def doubled(module, x, *routes):
+    return 2 * x
+
+
+EDITS = {
+    "gate": lambda patcher, m: patcher.setattr(type(m).__base__, "_apply_gate", lambda m, x: x[..., :40]),
+    "own gate": lambda patcher, m: patcher.setattr(m, "_apply_gate", lambda x: x[..., :40]),
+    "forward": lambda patcher, m: patcher.setattr(type(m).__base__, "forward", doubled),
+    "setting": lambda patcher, m: patcher.setattr(m, "_is_expert_parallel", True),
+    "implementation": lambda patcher, m: patcher.setitem(
+        ALL_EXPERTS_FUNCTIONS._global_mapping, m.config._experts_implementation, doubled
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", ["mixtral", "gpt_oss"])
+@pytest.mark.parametrize("edit", EDITS)
+@torch.no_grad()
+def test_edited_experts_run_their_own_code(kind, edit, runs, monkeypatch):
+    model = tiny(kind)
+    nt.patch(model)
+    block = model.model.layers[0].mlp
+    EDITS[edit](monkeypatch, block.experts)
+    runs.clear()
+    block(torch.randn(1, 4, 32))
     assert not runs
 
 

@@ -70,6 +70,24 @@ def test_an_architecture_keeps_its_outputs_and_its_loss_curve(name, fused):
     assert len(fused) == (0 if "t5" in name else 16)
 
 
+@pytest.mark.parametrize("name", TINY)
+@torch.no_grad()
+def test_an_architectures_blocks_compile_once_for_all_layers(name, monkeypatch):
+    model, x, graphs = tiny(name), torch.randn(2, 9, 32), []
+    blocks = [model.get_submodule(path) for path, text in nt.patch(model).replaced.items() if "block" in text]
+    monkeypatch.setattr("nonlin.torch._patch.fused.feed_forward", nt._block.feed_forward)
+    method = {"bert": "feed_forward_chunk", "distilbert": "ff_chunk"}.get(name, "forward")
+    torch.compiler.reset()
+
+    def run(block):
+        return getattr(block, method)(x)
+
+    compiled = torch.compile(run, fullgraph=True, backend=lambda graph, _: graphs.append(graph.code) or graph)
+    for block in blocks:
+        assert_close(compiled(block), run(block))
+    assert len(blocks) == 2 and len(graphs) == 1 and "nonlin" in graphs[0]
+
+
 def test_hugging_faces_activations():
     names = dict.fromkeys(("gelu_new", "gelu_fast", "gelu_accurate", "gelu_pytorch_tanh"), "gelu_tanh")
     names |= {"gelu_python_tanh": "gelu_tanh", "gelu_python": "gelu", "swish": "silu", "gelu_10": None, "prelu": None}

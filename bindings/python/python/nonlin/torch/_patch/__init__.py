@@ -1,12 +1,15 @@
 """`patch` and `unpatch`: nonlin's blocks and activations in an existing model."""
 
+from collections import Counter
 from typing import Any
 
 from torch import nn
 
-from . import activations, blocks, experts, rules, xielu
-from .install import Refusal, Replacement, check_installable, install, uninstall
-from .report import PatchReport, measure, run_example
+from .._graph import Trial
+from . import activations, blocks, experts, idle, rules, xielu
+from .example import check_example, measure
+from .install import Patches, Refusal, Replacement, install, replacement_of, uninstall
+from .report import PatchReport
 
 __all__ = ["PatchReport", "patch", "unpatch"]
 
@@ -14,12 +17,15 @@ __all__ = ["PatchReport", "patch", "unpatch"]
 _KINDS = (experts.replacement, xielu.replacement, activations.replacement, blocks.replacement)
 
 
-def _replacement(module: nn.Module) -> Replacement | None:
+def _replacement(module: nn.Module, why_no_activations: str | None) -> Replacement | None:
     for kind in _KINDS:
         if (found := kind(module)) is not None:
+            if kind is activations.replacement and why_no_activations:
+                raise Refusal(why_no_activations)
             if kind is not blocks.replacement:
                 rules.check_vectorised()
-            check_installable(module, found.method)
+            if found.guard(module) is None:
+                raise Refusal("something that it reads is different at each look, or hides one of its layers")
             return found
     return None
 
@@ -35,30 +41,64 @@ def _check_model(model: object) -> None:
         raise TypeError(f"model is a {type(model).__name__}, expected a torch.nn.Module")
 
 
-def patch(model: nn.Module, example: Any = None) -> PatchReport:
-    """Run `model`'s feed-forward blocks and activations through nonlin, where that is equal and faster.
+def _inside_others(model: nn.Module) -> set[nn.Module]:
+    """The modules whose work a replacement does, wherever the model holds them."""
+    places = Counter(child for module in model.modules() for child in module._modules.values())
+    taken = Counter(
+        module.get_submodule(".".join(path))
+        for module in model.modules()
+        if (found := replacement_of(module)) is not None
+        for path in found.inside
+    )
+    return {module for module, count in taken.items() if count >= places[module]}
 
-    The model is changed in place. `example` is its input: a tensor, a tuple of arguments or a dict of keyword
-    arguments. Given one, the report has the time and the output difference before and after.
-    """
-    _check_model(model)
-    if example is not None:
-        # A bad example fails here, before anything is changed.
-        run_example(model, example)
-    unpatch(model)
+
+def _install_all(model: nn.Module) -> tuple[dict[str, str], dict[str, str]]:
+    """What is replaced, and what is left alone."""
     names = {module: name for name, module in model.named_modules()}
+    fused_by_torch = [module for module in names if idle.torch_fuses(module)]
+    unreached = {child for layer in fused_by_torch if not layer.training for child in layer.modules()}
+    why_no_activations = idle.why_no_activations(model)
     replaced, skipped = {}, {}
     # A block's guards hold the classes of its children, so those are patched first.
     for module in _children_first(model, set()):
-        try:
-            found = _replacement(module)
-        except Refusal as refusal:
-            skipped[names[module]] = str(refusal)
+        if module in unreached:
+            skipped |= {module: idle.TORCH_FUSES} if module in fused_by_torch else {}
             continue
-        if found is not None:
-            install(module, found)
-            replaced[names[module]] = found.describe(module)
-    return PatchReport(replaced, skipped, None if example is None else measure(model, example))
+        try:
+            if (found := _replacement(module, why_no_activations)) is not None:
+                install(module, found)
+                note = " (idle in evaluation, where torch's own fused layer runs)" if module in fused_by_torch else ""
+                replaced[module] = found.describe(module) + note
+        except Refusal as refusal:
+            skipped[module] = str(refusal)
+    # A block's activation is patched too, for the calls that the block leaves to its own code. It is no second entry.
+    inside = _inside_others(model)
+    return (
+        {names[module]: text for module, text in replaced.items() if module not in inside},
+        {names[module]: text for module, text in skipped.items() if module not in inside},
+    )
+
+
+def patch(model: nn.Module, example: Any = None) -> PatchReport:
+    """Run `model`'s feed-forward blocks and activations through nonlin, where that is equal and faster.
+
+    The model is changed in place, or not at all if this raises. `example` is its input: a tensor, a tuple of
+    arguments or a dict of keyword arguments. Given one, the report has the time and the output difference before and
+    after, and the modules that were idle on it.
+    """
+    _check_model(model)
+    trial = None if example is None else Trial(model, example)
+    if trial is not None:
+        check_example(model, trial)
+    earlier = Patches(model.modules())
+    try:
+        unpatch(model)
+        replaced, skipped = _install_all(model)
+        return PatchReport(replaced, skipped, None if trial is None else measure(model, trial, list(replaced)))
+    except BaseException:
+        earlier.restore()
+        raise
 
 
 def unpatch(model: nn.Module) -> None:

@@ -1,5 +1,6 @@
 """Telling which activation a module computes from what it does, and replacing it."""
 
+import inspect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -16,9 +17,11 @@ from .._calls import activate
 from .._kernels import function
 from .._modules import Activation, Fitted
 from . import rules
-from .guards import Guard, guarded_modules
+from .assumptions import Assumptions
+from .guards import Guard
 from .install import Refusal, original_class
-from .trace import Step, replay, trace
+from .sandbox import Unguardable
+from .trace import _ACTIVATIONS, Step, replay, trace
 
 # The two GELUs differ by 5e-4. Constants written to ten digits and torch's softplus threshold stay well inside this.
 _TOLERANCE = 1e-8
@@ -26,23 +29,32 @@ _TOLERANCE = 1e-8
 
 @dataclass(frozen=True, slots=True)
 class Identified:
-    """An activation by nonlin's name and parameters, and what must stay the same for a module to compute it."""
+    """An activation by nonlin's name and parameters."""
 
     name: str
     parameters: dict[str, Any]
     inplace: bool
-    guards: tuple[Guard, ...] = ()
-    method = "forward"
-    arity = 1
 
-    def describe(self, module: nn.Module) -> str:
+    def __str__(self) -> str:
         options = ", ".join(f"{key}={value:g}" for key, value in self.parameters.items())
         return f"{self.name}({options})" if options else self.name
 
+
+@dataclass(frozen=True, slots=True)
+class LoneActivation:
+    activation: Identified
+    guard: Guard
+    method = "forward"
+    arity = 1
+    inside = ()
+
+    def describe(self, module: nn.Module) -> str:
+        return str(self.activation)
+
     def run(self, module: nn.Module, /, *args: Any) -> Tensor | None:
-        (x,) = args
-        if rules.activation_gains(self.name, self.inplace, x) and guarded_modules(module, self.guards):
-            return activate(self.name, x, self.inplace, self.parameters)
+        found, (x,) = self.activation, args
+        if rules.activation_gains(found.name, found.inplace, x) and self.guard(module):
+            return activate(found.name, x, found.inplace, found.parameters)
         return None
 
 
@@ -64,7 +76,7 @@ def _candidates(steps: Sequence[Step]) -> Iterator[tuple[str, dict[str, float]]]
         yield from ((name, {key: constant}) for name in names for key in function(name, False).parameters)
 
 
-def identify_steps(steps: Sequence[Step], source: int, result: int, guards: Sequence[Guard] = ()) -> Identified:
+def identify_steps(steps: Sequence[Step], source: int, result: int) -> Identified:
     """The activation that element-wise steps compute from the value `source`."""
     x = _probe().clone()
     try:
@@ -78,21 +90,21 @@ def identify_steps(steps: Sequence[Step], source: int, result: int, guards: Sequ
             except ValueError:
                 continue
             if torch.allclose(y, ours, rtol=_TOLERANCE, atol=_TOLERANCE):
-                return Identified(name, parameters, y is x, tuple(guards))
+                return Identified(name, parameters, y is x)
     raise Refusal("it equals none of nonlin's activations on the probe")
 
 
-def identify(module: nn.Module) -> Identified:
-    """The activation that a module computes, patched or not. The module is not called. Raises `Refusal`."""
+def identify(module: nn.Module) -> tuple[Identified, Assumptions]:
+    """The activation that a module computes, patched or not, and for how long. It is not called. Raises `Refusal`."""
     if module._modules or module._parameters:
         raise Refusal("it has parameters or children")
     traced = trace(module)
-    return identify_steps(traced.steps, 0, traced.result, traced.guards())
+    return identify_steps(traced.steps, 0, traced.result), traced.assumptions
 
 
 def try_identify(module: Any) -> Identified | None:
     try:
-        return identify(module)
+        return identify(module)[0]
     except Refusal:
         return None
 
@@ -102,13 +114,30 @@ def is_filed_as_activation(module: nn.Module) -> bool:
     return not module._modules and "activation" in original_class(module).__module__
 
 
-def replacement(module: nn.Module) -> Identified | None:
+def code_names(function: Any) -> tuple[str, ...]:
+    """The globals and attributes that a function names, under any decorators."""
+    return getattr(getattr(inspect.unwrap(function), "__code__", None), "co_names", ())
+
+
+def mentions_activation(module: nn.Module) -> bool:
+    """Whether its code names an activation, or it holds one as a function. This too only decides about the report."""
+    held = (it.__name__ for it in vars(module).values() if inspect.isroutine(it))
+    return not _ACTIVATIONS.isdisjoint((*code_names(original_class(module).forward), *held))
+
+
+def replacement(module: nn.Module) -> LoneActivation | None:
     """None if `module` is no activation, or is nonlin's already."""
-    if isinstance(module, (Activation, Fitted)):
+    if module._modules or isinstance(module, (Activation, Fitted)) or type(module).__module__.startswith("nonlin."):
         return None
-    found = identify(module) if is_filed_as_activation(module) else try_identify(module)
-    if found is None or found.name == "identity":
+    try:
+        found, assumptions = identify(module)
+    except Refusal as refusal:
+        may_be_one = isinstance(refusal, Unguardable) and not module._buffers
+        if may_be_one or is_filed_as_activation(module) or mentions_activation(module):
+            raise
+        return None
+    if found.name == "identity":
         return None
     if found.name in rules.MEMORY_BOUND:
         raise Refusal(f"torch's {found.name} already runs at the speed of memory")
-    return found
+    return LoneActivation(found, assumptions.guard())

@@ -3,6 +3,8 @@
 import sys
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from inspect import unwrap
 
 import torch
 from torch import nn
@@ -13,10 +15,21 @@ from .. import _cuda
 from .._calls import flattened
 from .._hooks import is_intercepted
 from . import rules
-from .activations import Identified, identify, identify_steps, is_filed_as_activation, try_identify
+from .activations import (
+    Identified,
+    code_names,
+    identify,
+    identify_steps,
+    is_filed_as_activation,
+    mentions_activation,
+    try_identify,
+)
+from .assumptions import Assumptions
 from .fused import Block, Projection, Rewritten, Size
-from .guards import Guard, Path
+from .guards import Path
 from .install import Refusal, original_class
+from .library import assume_bypassed, assume_method
+from .sandbox import Unguardable
 from .trace import Step, Trace, half, is_conv1d, is_linear, trace
 
 # Methods that may hold a block, and whether it is spread over children: BERT's, DistilBERT's, torch's, and any other.
@@ -27,13 +40,17 @@ _TOLERANCES = {torch.float32: 1e-4, torch.bfloat16: 2**-4, torch.float16: 2**-7}
 _NO_BLOCK = "it computes something other than down(act(up x)) or down(act(gate x) * up x)"
 
 
+class _Unfit(Refusal):
+    """The method has the form of a block, but nonlin cannot run it or would not gain."""
+
+
 class _Match:
     """Walks back from a down projection to the block's input, collecting the steps on the way."""
 
     def __init__(self, traced: Trace, down: Step) -> None:
         self.traced = traced
         self.covered: dict[int, Step] = {}
-        self.guards: list[Guard] = []
+        self.assumptions = Assumptions(traced.module(()))
         self.dropouts: list[Path] = []
         self.sources: set[int] = set()
         self.activation: Identified
@@ -61,16 +78,17 @@ class _Match:
         if isinstance(step.target, tuple):
             if len(step.args) != 1 or step.kwargs:
                 raise Refusal(_NO_BLOCK)
-            module = self.traced.module(step.target)
-            owner = original_class(module)
-            if owner.__call__ is not nn.Module.__call__:
-                raise Refusal(f"{'.'.join(step.target)} has its own __call__")
-            self.guards.append(Guard(step.target, type(module), (), (owner, "forward", owner.forward), None))
+            assume_bypassed(self.assumptions, step.target)
         self.covered[step.number] = step
 
-    def _cover_activation(self, step: Step, path: Path, found: Identified) -> None:
+    def _cover_activation(self, step: Step, path: Path) -> Identified:
+        try:
+            found, assumptions = identify(self.traced.module(path))
+        except Refusal as refusal:
+            raise Refusal(f"{'.'.join(path)} is not a known activation: {refusal}") from refusal
         self._cover(step)
-        self.guards[-1] = replace(found.guards[0], path=path)
+        self.assumptions.include(assumptions, path)
+        return found
 
     def _producer(self, step: Step, index: int = 0) -> Step:
         """The step that made one of this step's inputs, looking through dropouts and identities."""
@@ -83,9 +101,10 @@ class _Match:
         module = self.traced.module(producer.target)
         if type(module) is nn.Dropout:
             self._cover(producer)
+            assume_method(self.assumptions, producer.target, "forward", "torch")
             self.dropouts.append(producer.target)
         elif (found := try_identify(module)) is not None and found.name == "identity":
-            self._cover_activation(producer, producer.target, found)
+            self._cover_activation(producer, producer.target)
         else:
             return producer
         return self._producer(producer)
@@ -93,11 +112,7 @@ class _Match:
     def _activated(self, step: Step) -> Projection:
         projection = self._projection(self._producer(step))
         if isinstance(step.target, tuple):
-            try:
-                self.activation = identify(self.traced.module(step.target))
-            except Refusal as refusal:
-                raise Refusal(f"{'.'.join(step.target)} is not a known activation: {refusal}") from refusal
-            self._cover_activation(step, step.target, self.activation)
+            self.activation = self._cover_activation(step, step.target)
         else:
             self.activation = identify_steps([step], step.inputs()[0], step.number)
             self._cover(step)
@@ -120,6 +135,9 @@ class _Match:
         if not is_conv1d(module) and (kind.forward is not nn.Linear.forward or hasattr(kind, "weight")):
             raise Refusal(f"{'.'.join(step.target)} is a {kind.__module__}.{kind.__name__}, not a plain linear layer")
         self._cover(step)
+        assume_method(self.assumptions, step.target, "forward", "transformers" if is_conv1d(module) else "torch")
+        for name in ("weight", "bias"):
+            self.assumptions.registered(step.target, name)
         return Projection(step.target, is_conv1d(module), None)
 
     def _check_self_contained(self, down: Step) -> None:
@@ -133,9 +151,9 @@ class _Match:
 
 def _checked(match: _Match, modules: dict[Path, nn.Module]) -> Size:
     """Refuse a block that is hooked, would not gain, or gives another result."""
-    for guard in (*match.traced.guards(), *match.guards):
-        if guard.path and guard.code is not None and is_intercepted(modules[guard.path]):
-            raise Refusal(f"{'.'.join(guard.path)} has a hook or a replaced forward")
+    for path in sorted(match.traced.assumptions.bypassed | match.assumptions.bypassed):
+        if is_intercepted(modules[path]):
+            raise Refusal(f"{'.'.join(path)} has a hook or a replaced forward")
     weights = match.block.weights(modules)
     devices = {weight.device for weight in (weights or {}).values()}
     if weights is None or len(devices) > 1 or devices.pop().type not in ("cpu", "cuda"):
@@ -167,7 +185,7 @@ def _probe(match: _Match, modules: dict[Path, nn.Module], weights: dict[str, tor
     x = torch.randn(3, up.shape[1], generator=torch.Generator().manual_seed(0), device="cpu", dtype=torch.float32)
     x, block = x.to(up), match.block
     calls: dict[Path, Callable[..., torch.Tensor]] = {
-        path: original_class(module).forward.__get__(module) for path, module in modules.items()
+        path: partial(original_class(modules[path]).forward, modules[path]) for path in match.assumptions.bypassed
     }
     calls |= dict.fromkeys(match.dropouts, torch.clone)
     try:
@@ -183,8 +201,7 @@ def _probe(match: _Match, modules: dict[Path, nn.Module], weights: dict[str, tor
 
 def _rewritten(module: nn.Module, method: str) -> Rewritten:
     traced = trace(module, method, inline=_METHODS[method])
-    guards = {guard.path: guard for guard in traced.guards()}
-    modules = {path: traced.module(path) for path in guards}
+    modules = {path: traced.module(path) for path in traced.assumptions.options}
     steps: dict[int, Step | Block] = {step.number: step for step in traced.steps}
     reason, taken, sizes = _NO_BLOCK, 0, []
     for step in traced.steps:
@@ -199,24 +216,40 @@ def _rewritten(module: nn.Module, method: str) -> Rewritten:
         for number in match.covered.keys() - {step.number}:
             del steps[number]
         steps[step.number], taken = match.block, step.number
-        for guard in match.guards:
-            guards[guard.path] = replace(guard, options=guard.options + guards[guard.path].options)
+        traced.assumptions.include(match.assumptions)
     if not taken:
-        raise Refusal(reason)
-    return Rewritten.of(method, steps, traced, tuple(guards.values()), sizes)
+        raise (Refusal if reason == _NO_BLOCK else _Unfit)(reason)
+    others = modules.keys() - traced.assumptions.bypassed - {()}
+    if traced.read_dtype and any(type(modules[path]) is not nn.Dropout for path in others):
+        raise Refusal("it reads a dtype, which a layer outside the block may change")
+    return Rewritten.of(method, steps, traced, sizes)
+
+
+def _calls(kind: type[nn.Module], method: str) -> bool:
+    """Whether `forward` names the method. A subclass may inherit it and have no use for it."""
+    for base in kind.__mro__:
+        if "forward" in vars(base):
+            names = code_names(vars(base)["forward"])
+            if method in names or "forward" not in names:
+                return method in names
+    return False
 
 
 def replacement(module: nn.Module) -> Rewritten | None:
     """None if `module` does not even look like a block."""
-    method = next(name for name in _METHODS if hasattr(type(module), name))
-    children = list(module.children())
+    kind, children = original_class(module), list(module.children())
+    method = next(name for name in _METHODS if name == "forward" or (hasattr(kind, name) and _calls(kind, name)))
     if method == "forward" and sum(any(map(is_linear, (child, *child.children()))) for child in children) < 2:
         return None
     try:
         return _rewritten(module, method)
-    except Refusal:
+    except Refusal as refusal:
         found = filter(None, map(try_identify, children))
         has_activation = any(each.name != "identity" for each in found) or any(map(is_filed_as_activation, children))
-        if method != "forward" or has_activation:
+        has_layers = sum(map(is_linear, children)) > 1
+        # Attention has linear layers too, but more arguments.
+        has_one_input = getattr(getattr(unwrap(kind.forward), "__code__", None), "co_argcount", 0) == 2
+        is_specific = isinstance(refusal, Unguardable | _Unfit) or mentions_activation(module)
+        if method != "forward" or has_activation or (has_layers and has_one_input and is_specific):
             raise
         return None

@@ -1,5 +1,6 @@
-"""The experts of Hugging Face's Mixtral and gpt-oss. Their routers are left alone, so no token's choice changes."""
+"""The experts of Hugging Face's Mixtral, Qwen3-MoE and gpt-oss. Routers are left alone, so no choice changes."""
 
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,22 +8,30 @@ import torch
 from torch import Tensor, nn
 from torch._C import _is_tracing
 from torch.compiler import is_dynamo_compiling
+from torch.nn.parameter import is_lazy
 
 from nonlin import _native
 
 from .._block_kernels import _described
 from .._calls import native_function
 from .._direct import is_plain
-from .._hooks import has_global_hooks, is_intercepted
+from .._hooks import has_global_hooks
 from .._kernels import DTYPES, check_storage
 from . import rules
 from .activations import Identified, identify
-from .guards import guarded_modules
+from .assumptions import Assumptions
+from .checkpoints import is_checkpointed
+from .guards import Guard, Path
 from .install import Refusal, original_class
+from .library import assume_bypassed, assume_class, is_from
 
-_MIXTRAL = "transformers.models.mixtral.modeling_mixtral.MixtralExperts"
+_LIKE_MIXTRAL = (
+    "transformers.models.mixtral.modeling_mixtral.MixtralExperts",
+    "transformers.models.qwen3_moe.modeling_qwen3_moe.Qwen3MoeExperts",
+)
 _GPT_OSS = "transformers.models.gpt_oss.modeling_gpt_oss.GptOssExperts"
 _GPT_OSS_ALPHA = 1.702
+_ACTIVATION = ("act_fn",)
 # A matrix of the first expert, and the elements from there to the next one's.
 Stacked = tuple[tuple[int, ...], int] | None
 
@@ -59,33 +68,30 @@ def _gpt_oss(
     return [up, down_parts[0], gate, up_bias, gate_bias, down_parts[1]]
 
 
+def _has_shipped_implementation(module: nn.Module) -> bool:
+    """The config names a function in a registry, where users may put their own."""
+    registry = getattr(sys.modules.get("transformers.integrations.moe"), "ALL_EXPERTS_FUNCTIONS", {})
+    function = registry.get(getattr(getattr(module, "config", None), "_experts_implementation", None))
+    return function is None or is_from(function, "transformers")
+
+
 @dataclass(frozen=True, slots=True)
 class Experts:
-    """`activation` is Mixtral's, with its module's class. gpt-oss has none."""
-
-    activation: tuple[Identified, type[nn.Module]] | None
+    gate: Identified
+    guard: Guard
+    # Mixtral's activation module. gpt-oss has none.
+    inside: tuple[Path, ...]
     method = "forward"
     arity = 3
 
     def describe(self, module: nn.Module) -> str:
-        return f"experts, gated by {self.activation[0].describe(module) if self.activation else 'swiglu_gpt_oss'}"
-
-    def _function(self, module: Any) -> _native.Function | None:
-        if "_apply_gate" in vars(module):
-            return None
-        if self.activation is None:
-            is_usual = getattr(module, "alpha", None) == _GPT_OSS_ALPHA and 0 < module.limit < torch.inf
-            return native_function("swiglu_gpt_oss", True, {"limit": module.limit}) if is_usual else None
-        (found, kind), child = self.activation, module.act_fn
-        if type(child) is not kind or is_intercepted(child) or not guarded_modules(child, found.guards):
-            return None
-        return native_function(found.name, True, found.parameters)
+        return f"experts, gated by {self.gate} (without gradients)"
 
     def run(self, module: nn.Module, /, *args: Any) -> Tensor | None:
         x, chosen, shares = args
         if is_dynamo_compiling() or _is_tracing() or has_global_hooks() or not is_plain(x) or x.dim() != 2:
             return None
-        names = ("gate_up_proj", "down_proj", *(() if self.activation else ("gate_up_proj_bias", "down_proj_bias")))
+        names = ("gate_up_proj", "down_proj", *(() if self.inside else ("gate_up_proj_bias", "down_proj_bias")))
         weights: list[Any] = [module._parameters.get(name) for name in names]
         if not (
             rules.dtype_gains(x.dtype) and all(is_plain(each, (x.dtype,)) for each in weights) and is_plain(shares)
@@ -99,15 +105,18 @@ class Experts:
             or chosen.shape[:-1] != x.shape[:1]
         ):
             return None
-        if weights[0].dim() != 3 or weights[1].dim() != 3 or (function := self._function(module)) is None:
+        if weights[0].dim() != 3 or weights[1].dim() != 3 or is_checkpointed():
             return None
-        stacked, experts = (_mixtral if self.activation else _gpt_oss)(x.shape[1], *weights), chosen.flatten().tolist()
+        if not (self.guard(module) and _has_shipped_implementation(module)):
+            return None
+        stacked, experts = (_mixtral if self.inside else _gpt_oss)(x.shape[1], *weights), chosen.flatten().tolist()
         # A place past the last expert marks one that another rank holds.
         if stacked is None or not 0 <= min(experts) <= max(experts) < len(weights[0]):
             return None
         y: Tensor = x.new_empty(x.shape)
         routes = experts, shares.flatten().tolist()
         ends = _described(x), _described(y)
+        function = native_function(self.gate.name, True, self.gate.parameters)
         _native.stacked_experts_run(function, (len(weights[0]), stacked), routes, torch.get_num_threads(), ends)
         return y
 
@@ -115,7 +124,7 @@ class Experts:
 def _check_on_probe(module: Any, found: Experts) -> None:
     """Another release of the class may lay its weights out, or take its routes, in another way."""
     stack = module.gate_up_proj
-    width, generator = stack.shape[2 if found.activation else 1], torch.Generator().manual_seed(0)
+    width, generator = stack.shape[2 if found.inside else 1], torch.Generator().manual_seed(0)
     x = torch.randn(2, width, generator=generator, device="cpu", dtype=torch.float32).to(stack.dtype)
     routes = torch.tensor([[0, len(stack) - 1]] * 2, device="cpu"), x.new_tensor([[0.25, 0.75], [1.0, 0.5]])
     with torch.no_grad(), torch.autocast("cpu", enabled=False):
@@ -132,8 +141,25 @@ def _check_on_probe(module: Any, found: Experts) -> None:
 def replacement(module: Any) -> Experts | None:
     kind = original_class(module)
     name = f"{kind.__module__}.{kind.__qualname__}"
-    if name not in (_MIXTRAL, _GPT_OSS) or not isinstance(getattr(module, "gate_up_proj", None), Tensor):
+    if name not in (*_LIKE_MIXTRAL, _GPT_OSS) or not isinstance(getattr(module, "gate_up_proj", None), Tensor):
+        stacks = [
+            each for each in module._parameters.values() if each is not None and not is_lazy(each) and each.dim() == 3
+        ]
+        if len(stacks) > 1 and (
+            "expert" in kind.__name__.lower() or len({len(each) for each in stacks}) == 1 < len(stacks[0])
+        ):
+            raise Refusal("of stacked experts, nonlin knows only those of Mixtral, Qwen3-MoE and gpt-oss")
         return None
-    found = Experts((identify(module.act_fn), type(module.act_fn)) if name == _MIXTRAL else None)
+    assume_class(assumptions := Assumptions(module), "transformers")
+    if name == _GPT_OSS:
+        if getattr(module, "alpha", None) != _GPT_OSS_ALPHA or not 0 < module.limit < torch.inf:
+            raise Refusal(f"nonlin's gpt-oss gate has an alpha of {_GPT_OSS_ALPHA} and a finite limit")
+        found = Experts(Identified("swiglu_gpt_oss", {"limit": module.limit}, False), assumptions.guard(), ())
+    else:
+        gate, of_gate = identify(module.act_fn)
+        assumptions.include(of_gate, _ACTIVATION)
+        assumptions.registered((), *_ACTIVATION)
+        assume_bypassed(assumptions, _ACTIVATION)
+        found = Experts(gate, assumptions.guard(), (_ACTIVATION,))
     _check_on_probe(module, found)
     return found

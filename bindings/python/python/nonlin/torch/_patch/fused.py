@@ -15,7 +15,8 @@ from .._direct import is_plain
 from .._hooks import has_global_hooks
 from . import rules
 from .activations import Identified
-from .guards import Guard, Path, guarded_modules
+from .checkpoints import is_checkpointed
+from .guards import Guard, Path
 from .trace import Step, Trace, half, replay
 
 _ORDINARY = (Parameter, Tensor)
@@ -71,10 +72,13 @@ class Block:
                 continue
             parameters = modules[projection.path]._parameters
             weight, bias = parameters.get("weight"), parameters.get("bias", False)
-            if type(weight) not in _ORDINARY or (found and weight.dtype != dtype):
+            if type(weight) not in _ORDINARY:
                 return None
-            dtype = weight.dtype
-            weight = weight.T if projection.transposed else weight
+            if dtype is None:
+                dtype = weight.dtype
+            elif weight.dtype != dtype:
+                return None
+            weight = weight.t() if projection.transposed else weight
             found[role] = weight if projection.half is None else weight.chunk(2)[projection.half]
             if bias is not None:
                 if type(bias) not in _ORDINARY or bias.dtype != dtype:
@@ -84,6 +88,15 @@ class Block:
 
     def compute(self, x: Tensor, weights: dict[str, Tensor]) -> Tensor:
         return feed_forward(self.activation.name, x, **weights, **self.activation.parameters)
+
+    def compute_or_replay(self, x: Tensor, weights: dict[str, Tensor], modules: dict[Path, Any]) -> Tensor:
+        """An earlier layer may give anything, and torch broadcasts some shapes that are no block's."""
+        if self.source and (type(x) not in _ORDINARY or x.dtype != weights["down"].dtype):
+            return self.original(x, modules)
+        try:
+            return self.compute(x, weights)
+        except ValueError:
+            return self.original(x, modules)
 
     def packed_layout(self) -> str | None:
         """How gate and value lie in one layer's output, if they are its two halves."""
@@ -115,16 +128,15 @@ class Rewritten:
     steps: tuple[tuple[int, Step | Block, tuple[int, ...]], ...]
     blocks: tuple[tuple[int, Block], ...]
     result: int
-    guards: tuple[Guard, ...]
+    guard: Guard
+    inside: tuple[Path, ...]
     size: Size
     # Then its steps are known only for an input and weights of one dtype.
     reads_dtype: bool
     arity = 1
 
     @staticmethod
-    def of(
-        method: str, steps: dict[int, Step | Block], traced: Trace, guards: tuple[Guard, ...], sizes: list[Size]
-    ) -> "Rewritten":
+    def of(method: str, steps: dict[int, Step | Block], traced: Trace, sizes: list[Size]) -> "Rewritten":
         result = traced.result
         last_use = {value: number for number, step in steps.items() for value in step.inputs() if value != result}
         listed = tuple(
@@ -135,12 +147,16 @@ class Rewritten:
         fewest = max(size.fewest_tokens for size in sizes)
         hidden = [size.hidden for size, (_, block) in zip(sizes, blocks, strict=True) if block.has_gpu_gate]
         size = Size(sizes[0].width, min(hidden, default=0), fewest)
-        return Rewritten(method, listed, blocks, result, guards, size, traced.read_dtype)
+        called = {step.target for step in steps.values() if isinstance(step, Step)}
+        inside = tuple(path for path in traced.assumptions.bypassed if path not in called)
+        return Rewritten(
+            method, listed, blocks, result, traced.assumptions.guard(method), inside, size, traced.read_dtype
+        )
 
     def describe(self, module: nn.Module) -> str:
-        modules = guarded_modules(module, self.guards) or {}
+        modules = self.guard(module) or {}
         return ", ".join(
-            f"{'plain' if block.gate is None else 'gated'} {block.activation.describe(module)} block"
+            f"{'plain' if block.gate is None else 'gated'} {block.activation} block"
             + (" (only its gate, on the GPU)" if _cuda.is_on_gpu(modules[block.down.path].weight) else "")
             + (" (idle while its dropout is active)" if block.drops(modules) else "")
             for _, block in self.blocks
@@ -148,44 +164,53 @@ class Rewritten:
 
     def run(self, module: nn.Module, /, *args: Any) -> Tensor | None:
         x: Tensor = args[0]
+        is_compiling = is_dynamo_compiling()
         # Exporters and tracers get the original operations, which they all know.
-        if type(x) not in _ORDINARY or x.is_nested or (is_exporting() if is_dynamo_compiling() else _is_tracing()):
+        if type(x) not in _ORDINARY or x.is_nested or (is_exporting() if is_compiling else _is_tracing()):
             return None
         # Size comes first, to keep small calls cheap.
         width, (fewest, fewest_with_grad) = self.size.width, self.size.fewest_tokens
-        tokens = x.numel() // width if x.shape[-1:] == (width,) else x.shape[0] if x.dim() else 1
+        shape = x.shape
+        tokens = 1 if not shape else x.numel() // width if shape[-1] == width else shape[0]
         if _cuda.is_on_gpu(x):
             return self._run_on_gpu(module, x) if rules.gpu_gate_gains(tokens * self.size.hidden, x) else None
-        if tokens < fewest or has_global_hooks():
+        if tokens < fewest or (tokens < fewest_with_grad and x.requires_grad and is_grad_enabled()):
             return None
-        modules = guarded_modules(module, self.guards)
-        if modules is None:
+        if (modules := self._modules(module, is_compiling)) is None:
             return None
         weights = {}
         for number, block in self.blocks:
-            found = None if block.dropouts and block.drops(modules) else block.weights(modules)
-            if found is None:
+            if (found := block.weights(modules)) is None:
                 return None
-            down = found["down"]
-            if block.source == 0 and x.dtype != down.dtype:
+            dtype = (down := found["down"]).dtype
+            if x.dtype != dtype and (block.source == 0 or self.reads_dtype):
                 return None
-            if not (rules.dtype_gains(down.dtype) and (down.is_cpu if is_dynamo_compiling() else is_plain(down))):
+            if not (rules.dtype_gains(dtype) and (down.is_cpu if is_compiling else is_plain(down))):
                 return None
-            if tokens < fewest_with_grad and is_grad_enabled() and (x.requires_grad or down.requires_grad):
+            if tokens < fewest_with_grad and down.requires_grad and is_grad_enabled():
                 return None
+            if len(self.steps) == 1 and self.result == number:
+                return block.compute_or_replay(x, found, modules)
             weights[number] = found
         return self._run_steps(x, modules, weights)
 
-    def _run_on_gpu(self, module: nn.Module, x: Tensor) -> Tensor | None:
-        if not self.size.hidden or has_global_hooks() or (modules := guarded_modules(module, self.guards)) is None:
+    def _modules(self, root: nn.Module, is_compiling: bool) -> dict[Path, Any] | None:
+        """The module at each path, unless the call needs the original code."""
+        if has_global_hooks() or (not is_compiling and is_checkpointed()):
             return None
-        for _, block in self.blocks:
-            if block.dropouts and block.drops(modules):
-                return None
-            if self.reads_dtype:
-                weights = block.weights(modules)
-                if weights is None or weights["down"].dtype != x.dtype or is_autocast_enabled(x.device.type):
+        if (modules := self.guard(root)) is not None:
+            for _, block in self.blocks:
+                if block.dropouts and block.drops(modules):
                     return None
+        return modules
+
+    def _run_on_gpu(self, module: nn.Module, x: Tensor) -> Tensor | None:
+        if not self.size.hidden or (modules := self._modules(module, False)) is None:
+            return None
+        for _, block in self.blocks if self.reads_dtype else ():
+            weights = block.weights(modules)
+            if weights is None or weights["down"].dtype != x.dtype or is_autocast_enabled(x.device.type):
+                return None
         return self._run_steps(x, modules, None)
 
     def _run_steps(self, x: Tensor, modules: dict[Path, Any], weights: dict[int, dict[str, Tensor]] | None) -> Tensor:
@@ -197,7 +222,7 @@ class Rewritten:
             elif weights is None:
                 values[number] = step.compute_on_gpu(values[step.source], modules)
             else:
-                values[number] = step.compute(values[step.source], weights[number])
+                values[number] = step.compute_or_replay(values[step.source], weights[number], modules)
             for value in spent:
                 del values[value]
         return values[self.result]

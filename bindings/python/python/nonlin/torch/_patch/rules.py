@@ -10,6 +10,7 @@ from torch.compiler import is_dynamo_compiling
 from nonlin import _native
 
 from .._direct import is_plain
+from .checkpoints import is_checkpointed
 from .install import Refusal
 
 # torch runs these at the speed of memory already.
@@ -43,13 +44,13 @@ def activation_gains(name: str, inplace: bool, x: Tensor) -> bool:
     # The compiler does better by fusing the original with its neighbours. Size comes early, to keep small calls cheap.
     if is_dynamo_compiling() or _is_tracing() or type(x) is not Tensor or x.numel() < _MIN_ELEMENTS:
         return False
-    if not is_plain(x) or x.dtype not in _DTYPES:
+    if not is_plain(x, _DTYPES):
         return False
     # In place, nonlin would have to copy the input for the backward pass.
     differentiated = x.requires_grad and torch.is_grad_enabled()
     if differentiated and (inplace or name in _CHEAP_BACKWARD or x.numel() < _MIN_ELEMENTS_WITH_GRAD):
         return False
-    return x.is_contiguous() or x.is_contiguous(memory_format=torch.channels_last)
+    return (x.is_contiguous() or x.is_contiguous(memory_format=torch.channels_last)) and not is_checkpointed()
 
 
 def fewest_tokens(name: str, weights: int) -> tuple[int, int] | None:

@@ -1,32 +1,32 @@
-"""Reading what a method does, by running it on stand-ins for its module and its input.
+"""Reading what a method does, by running it in a sandbox, on stand-ins for its module and its input.
 
-The input has no values and no shape to branch on, and the module cannot be changed. No child runs and no hook fires.
-So a method that gets through does just the recorded steps, for as long as the attributes that it read stay the same.
+The input has no values and no shape to branch on. No child runs and no hook fires. So a method that gets through does
+just the recorded steps, for as long as all that it read stays the same.
 """
 
 import inspect
-import random
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field
-from enum import Enum
-from functools import partial
-from types import BuiltinFunctionType, FunctionType, MethodType
+from functools import partial, partialmethod
+from types import BuiltinFunctionType, FunctionType, GetSetDescriptorType, MethodDescriptorType, MethodType, ModuleType
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
-from .guards import ABSENT, Guard, Path
+from .assumptions import Assumptions
+from .guards import ABSENT, ITSELF, Path, is_constant
 from .install import Refusal, original_class
+from .library import assume_bypassed, is_from
+from .sandbox import StandIn, Unguardable, View, wrapped
 
 _ARITHMETIC = {"add", "sub", "rsub", "mul", "div", "truediv", "rdiv", "neg", "pow", "square", "exp", "erf"}
 _ACTIVATIONS = {"sigmoid", "tanh", "relu", "relu6", "hardtanh", "leaky_relu", "elu", "selu", "celu", "gelu", "silu"}
 _ACTIVATIONS |= {"softplus", "mish", "hardsigmoid", "hardswish", "softsign", "activation.default"}
-_CONSTANTS = (type(None), int, float, str, Enum, torch.dtype, FunctionType, BuiltinFunctionType, partial)
+_OPERATORS = [f"__{form}{name}__" for name in ("add", "sub", "mul", "truediv", "pow") for form in ("", "r", "i")]
+# A copy of the model has the same object, so a guard can hold it.
+_SHARED = (type, ModuleType, FunctionType, BuiltinFunctionType, MethodDescriptorType)
 _DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 _HALVES = {"chunks": 2, "dim": -1}
 # The number of a symbol that stands for a weight. Only its dtype may be read, as T5 does.
@@ -70,86 +70,55 @@ def replay(steps: Sequence[Step], modules: dict[Path, Any], values: dict[int, Te
 class Trace:
     """The steps of one method. With `inline`, children that have children are opened too."""
 
-    def __init__(self, root: nn.Module, method: str, inline: bool, dtype: torch.dtype, grad: bool = True) -> None:
-        self.root, self.inline, self.dtype, self.grad = root, inline, dtype, grad
+    def __init__(self, assumptions: Assumptions, method: str, inline: bool, dtype: torch.dtype) -> None:
+        self.assumptions, self.inline, self.dtype = assumptions, inline, dtype
+        self.module = assumptions.module
         self.steps: list[Step] = []
-        self.options: defaultdict[Path, dict[Path, Any]] = defaultdict(dict)
-        self.looped: set[Path] = set()
-        self.opened: dict[Path, str] = {}
         self.read_dtype = False
         try:
-            with torch.inference_mode(not grad), torch.set_grad_enabled(grad):
-                result = self._open((), method, _Symbol.numbered(self, 0))
+            result = self._open((), method, _Symbol.numbered(self, 0))
         except Refusal:
             raise
         except Exception as error:
             raise Refusal(f"its {method} does not run on one tensor alone ({type(error).__name__})") from error
-        if not isinstance(result, _Symbol) or result.number == _WEIGHT:
+        if type(result) is not _Symbol or result.number == _WEIGHT:
             raise Refusal(f"its {method} does not return one tensor")
         self.result = result.number
 
-    def module(self, path: Path) -> nn.Module:
-        return self.root.get_submodule(".".join(path))
-
     def _open(self, path: Path, method: str, *args: Any) -> Any:
-        self.opened[path] = method
-        module = self.module(path)
-        return _bound(getattr(original_class(module), method), _Spy(self, module, path, ()))(*args)
+        kind = original_class(self.module(path))
+        if type(inspect.getattr_static(kind, method)) is not FunctionType:
+            raise Refusal(f"{kind.__name__}.{method} is not an ordinary method")
+        function = wrapped(self.assumptions, self.assumptions.attribute(kind, method), method)
+        return function(_module_stand_in(self, path), *args)
 
     def call(self, path: Path, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         child = self.module(path)
         if (child._modules or isinstance(child, nn.RNNBase)) and not is_linear(child):
             if self.inline and not kwargs:
+                assume_bypassed(self.assumptions, path)
                 return self._open(path, "forward", *args)
             # It may return a tuple, and any code but a sequence's may branch on that.
-            if original_class(self.root).forward is not nn.Sequential.forward:
+            if original_class(self.module(())).forward is not nn.Sequential.forward:
                 raise Refusal(f"it calls {'.'.join(path)}, which is not a single layer")
         return self.record(path, args, kwargs)
 
     def record(self, target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Tensor:
-        if torch.is_grad_enabled() != self.grad or torch.is_autocast_enabled("cpu"):
-            raise Refusal("it has its own gradient or precision")
-        others = [arg for arg in args if not isinstance(arg, _Symbol) or arg.number == _WEIGHT]
-        if not all(map(_is_constant, tree_leaves((others, kwargs)))):
+        others = [arg for arg in args if type(arg) is not _Symbol or arg.number == _WEIGHT]
+        if not all(map(is_constant, tree_leaves((others, kwargs)))):
             raise Refusal("it uses more than its input and constants")
-        values = tuple(Value(arg.number) if isinstance(arg, _Symbol) else arg for arg in args)
+        values = tuple(Value(arg.number) if type(arg) is _Symbol else arg for arg in args)
         self.steps.append(Step(len(self.steps) + 1, target, values, kwargs))
         return _Symbol.numbered(self, len(self.steps))
 
-    def guards(self) -> list[Guard]:
-        guards = []
-        for path in dict.fromkeys([*self.opened, *self.options]):
-            module, method = self.module(path), self.opened.get(path)
-            owner = original_class(module)
-            code = None if method is None else (owner, method, getattr(owner, method))
-            children = tuple(module._modules) if path in self.looped else None
-            guards.append(Guard(path, type(module), tuple(self.options[path].items()), code, children))
-        return guards
-
-
-@contextmanager
-def _without_chance() -> Iterator[None]:
-    """Refuse code that draws a random number, which may choose its branch, and undo the draw."""
-    of_torch, of_python, of_numpy = torch.get_rng_state(), random.getstate(), np.random.get_state()  # noqa: NPY002
-    try:
-        yield
-    finally:
-        same = torch.equal(of_torch, torch.get_rng_state()) and of_python == random.getstate()
-        if not (same and all(map(np.array_equal, of_numpy, np.random.get_state()))):  # noqa: NPY002
-            torch.set_rng_state(of_torch)
-            random.setstate(of_python)
-            np.random.set_state(of_numpy)  # noqa: NPY002
-            raise Refusal("it draws random numbers")
-
 
 def trace(module: nn.Module, method: str = "forward", *, inline: bool = False) -> Trace:
-    with _without_chance(), torch.autocast("cpu", enabled=False):
-        first = Trace(module, method, inline, _DTYPES[0])
-        cases = [(dtype, True, "the dtype") for dtype in _DTYPES[1:] if first.read_dtype]
-        for dtype, grad, cause in (*cases, (_DTYPES[0], False, "whether gradients are on")):
-            other = Trace(module, method, inline, dtype, grad)
-            if (other.steps, other.result, other.options) != (first.steps, first.result, first.options):
-                raise Refusal(f"what it computes depends on {cause}")
+    assumptions = Assumptions(module)
+    first = Trace(assumptions, method, inline, _DTYPES[0])
+    for dtype in _DTYPES[1:] if first.read_dtype else ():
+        other = Trace(assumptions, method, inline, dtype)
+        if (other.steps, other.result) != (first.steps, first.result):
+            raise Refusal("what it computes depends on the dtype")
     return first
 
 
@@ -163,11 +132,9 @@ def is_linear(module: nn.Module) -> bool:
     return hasattr(module, "in_features") or is_conv1d(module)
 
 
-def _is_constant(value: Any) -> bool:
-    return all(map(_is_constant, value)) if isinstance(value, tuple) else isinstance(value, _CONSTANTS)
-
-
 class _Symbol(Tensor):
+    """Stands in for a tensor. Its methods are looked up on `Tensor` in the sandbox, since they too can be replaced."""
+
     owner: Trace
     number: int
 
@@ -177,15 +144,28 @@ class _Symbol(Tensor):
         vars(symbol).update(owner=trace, number=number)
         return symbol
 
+    def __getattribute__(self, name: str) -> Any:
+        member = inspect.getattr_static(Tensor, name, None)
+        if name in ("owner", "number") or name.startswith("__") or type(member) is GetSetDescriptorType:
+            return super().__getattribute__(name)
+        if not callable(member):
+            raise Refusal(f"it uses `{name}`")
+        return partial(_call_method, self, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise Unguardable(f"it sets a tensor's `{name}`")
+
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = (func.__self__ if func.__name__ == "__get__" else func).__name__.strip("_")
-        symbol = next((arg for arg in args if isinstance(arg, _Symbol)), None)
+        symbol = next((arg for arg in args if type(arg) is _Symbol), None)
         if symbol is not None:
             trace, kwargs = symbol.owner, kwargs or {}
             if name == "dtype":
                 trace.read_dtype = True
                 return trace.dtype
+            if type(func) is FunctionType and not is_from(func, "torch"):
+                raise Unguardable("it calls a function of torch's that has been replaced")
             if name == "chunk" and dict(zip(("chunks", "dim"), args[1:], strict=False)) | kwargs == _HALVES:
                 return tuple(trace.record(half, (symbol, index), {}) for index in range(2))
             if name in _ARITHMETIC or name in _ACTIVATIONS:
@@ -193,74 +173,70 @@ class _Symbol(Tensor):
         raise Refusal(f"it uses `{name}`")
 
 
-class _Spy:
-    """Stands in for a module, or for an object such as its config, and notes what is read from it."""
+def _call_method(symbol: _Symbol, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    assumptions = symbol.owner.assumptions
+    return wrapped(assumptions, assumptions.attribute(Tensor, name), f"Tensor.{name}")(symbol, *args, **kwargs)
+
+
+for _name in (*_OPERATORS, "__neg__"):
+    setattr(_Symbol, _name, partialmethod(_call_method, _name))
+
+
+class _Part(View):
+    """The module at `path`, or what a chain of its attributes leads to, such as its config."""
 
     def __init__(self, trace: Trace, target: Any, path: Path, names: Path) -> None:
-        object.__setattr__(self, "state", (trace, target, path, names))
+        super().__init__(trace.assumptions, target, ".".join(("self", *path, *names)))
+        self.trace, self.path, self.names = trace, path, names
+        self.options = trace.assumptions.options[path]
 
-    def __getattribute__(self, name: str) -> Any:
-        trace, target, path, names = _state(self)
-        if name == "__class__":
-            return type(target)
-        value, names = getattr(target, name, ABSENT), (*names, name)
-        if isinstance(value, nn.Module) and len(names) == 1 and target._modules.get(name) is value:
-            return _child(trace, (*path, name))
-        if isinstance(value, MethodType) and value.__self__ is target:
-            trace.options[path][(*names, "__func__")] = value.__func__
-            return _bound(value.__func__, self)
-        if _is_constant(value):
-            trace.options[path][names] = value
-            if value is ABSENT:
-                raise AttributeError(name)
-            return value
-        if name == "weight" and isinstance(value, Tensor) and is_linear(target):
-            return _Symbol.numbered(trace, _WEIGHT)
-        if isinstance(value, Tensor) or callable(value) or hasattr(value, "__len__") or not hasattr(value, "__dict__"):
-            raise Refusal(f"it uses its `{name}`, which is not a constant")
-        return _Spy(trace, value, path, names)
+    def read(self, name: str) -> Any:
+        target, names, label = self.target, (*self.names, name), f"{self.label}.{name}"
+        if names == ("__class__",):
+            # Patching changes the class, so only what is read from it is guarded.
+            return StandIn(_Part(self.trace, type(target), self.path, names))
+        value = getattr(target, name, ABSENT)
+        if isinstance(value, nn.Module) and not self.names and target._modules.get(name) is value:
+            self.assumptions.registered(self.path, name)
+            return _module_stand_in(self.trace, (*self.path, name))
+        if value is self.trace.module(self.path):
+            self.options[names] = ITSELF
+            return _module_stand_in(self.trace, self.path)
+        if is_constant(value) or isinstance(value, _SHARED):
+            self.options[names] = value
+            return wrapped(self.assumptions, value, label)
+        if names == ("weight",) and isinstance(value, Tensor) and is_linear(target):
+            return _Symbol.numbered(self.trace, _WEIGHT)
+        if type(value) is not MethodType:
+            self.options[(*names, "__class__")] = value.__class__
+        return StandIn(_Part(self.trace, value, self.path, names))
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        raise Refusal(f"it sets its `{name}`")
+    def getter(self, name: str) -> Any:
+        if not self.names:
+            self.assumptions.inherited[self.path].add(name)
+        return super().getter(name)
 
-    def __bool__(self) -> bool:
-        trace, target, path, _ = _state(self)
-        if isinstance(target, nn.Sequential | nn.ModuleList | nn.ModuleDict):
-            trace.looped.add(path)
-            return bool(target)
-        if hasattr(target, "__bool__") or hasattr(target, "__len__"):
-            raise Refusal("it tests something that is not a constant")
-        return True
+    def keywords(self) -> dict[str, Any]:
+        self.options[(*self.names, "keywords")] = keywords = dict(self.target.keywords)
+        return keywords
 
-    def __eq__(self, other: object) -> bool:
-        if other is None:
-            return False
-        raise Refusal("it compares something that is not a constant")
+    def truth(self) -> bool:
+        if self.names or not isinstance(self.target, nn.Sequential | nn.ModuleList | nn.ModuleDict):
+            return super().truth()
+        self.assumptions.looped.add(self.path)
+        return bool(self.target)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        trace, _, path, _ = _state(self)
-        return trace.call(path, args, kwargs)
+    def items(self) -> Iterator[Any]:
+        loops = nn.Sequential.__iter__, nn.ModuleList.__iter__
+        if self.names or self.assumptions.attribute(original_class(self.target), "__iter__") not in loops:
+            return super().items()
+        self.assumptions.inherited[self.path].add("__iter__")
+        self.assumptions.looped.add(self.path)
+        return (_module_stand_in(self.trace, (*self.path, name)) for name in self.target._modules)
 
-    def __iter__(self) -> Iterator["_Spy"]:
-        trace, target, path, _ = _state(self)
-        if type(target).__iter__ not in (nn.Sequential.__iter__, nn.ModuleList.__iter__):
-            raise Refusal("it loops over something other than its children")
-        trace.looped.add(path)
-        return (_child(trace, (*path, name)) for name in target._modules)
-
-
-def _bound(function: Any, spy: _Spy) -> MethodType:
-    # A stand-in can answer `isinstance`, but `type` would give it away and choose the wrong branch.
-    if "type" in inspect.unwrap(function).__code__.co_names:
-        raise Refusal("it uses `type`")
-    return MethodType(function, spy)
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return super().call(args, kwargs) if self.names else self.trace.call(self.path, args, kwargs)
 
 
-def _state(spy: _Spy) -> tuple[Trace, Any, Path, Path]:
-    state: tuple[Trace, Any, Path, Path] = object.__getattribute__(spy, "state")
-    return state
-
-
-def _child(trace: Trace, path: Path) -> _Spy:
-    trace.options.setdefault(path, {})
-    return _Spy(trace, trace.module(path), path, ())
+def _module_stand_in(trace: Trace, path: Path) -> StandIn:
+    return StandIn(_Part(trace, trace.module(path), path, ()))
