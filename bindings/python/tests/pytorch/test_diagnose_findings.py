@@ -1,6 +1,7 @@
 """Each kind of fault is found, its fix clears it, and healthy networks raise nothing."""
 
 import itertools
+import re
 
 import pytest
 import torch
@@ -38,7 +39,6 @@ def with_dead_units():
 @pytest.mark.parametrize(
     ("kind", "make"),
     [
-        ("dead_units", with_dead_units),
         ("saturation", lambda: drawn(mlp(nn.Tanh), 10)),
         ("vanishing_signal", lambda: mlp(nn.ReLU, 12)),
         ("vanishing_gradient", lambda: drawn(mlp(nn.Tanh, 10), 0.4)),
@@ -50,9 +50,20 @@ def with_dead_units():
 )
 def test_a_fault_of_the_weights_is_cleared_by_initialize(kind, make, x):
     model = make()
-    assert "nonlin.torch.initialize" in faults(nt.diagnose(model, [x]))[kind]["fix"]
+    fix = faults(nt.diagnose(model, [x]))[kind]["fix"]
+    safe, _, rest = fix.partition("Only if the model is untrained, call `nonlin.torch.initialize(model, batch)`")
+    assert safe and "initiali" not in safe.lower() and "replaces the weights" in rest
     nt.initialize(model, x)
     assert faults(nt.diagnose(model, [x])) == {}
+
+
+def test_what_befalls_trained_models_has_a_fix_that_keeps_their_weights(x):
+    model = with_dead_units()
+    fixes = faults(nt.diagnose(model, [x]))["dead_units"]["fix"]
+    fixes += faults(nt.diagnose(model, [x / 0]))["non_finite"]["fix"]
+    with pytest.raises(ValueError, match="meta device") as raised:
+        nt.diagnose(model.to("meta"), [x])
+    assert not re.search("initiali|draw|prune|to_empty|reset", fixes + str(raised.value), re.IGNORECASE)
 
 
 def selu(after=tuple, **options):

@@ -30,7 +30,7 @@ def test_it_shows_when_a_high_learning_rate_kills_units():
     with pytest.warns(RuntimeWarning) as caught:
         _, monitor = train([0.003] * 30 + [1.0] * 70, lambda model: nt.Monitor(model, every=10))
     texts = "\n".join(str(warning.message) for warning in caught)
-    assert re.search(r"step [3-9]\d, 3: .* units", texts) and "Before training" not in texts
+    assert re.search(r"step [3-9]\d, 3: .* units", texts) and "suits its activation" not in texts
     assert caught[0].filename == __file__
     assert [sample["step"] for sample in monitor.history] == list(range(0, 100, 10))
     assert not any(sample["findings"] for sample in monitor.history[:4])
@@ -69,3 +69,21 @@ def test_a_step_may_copy_the_model(duplicate):
         best = duplicate(model)
         assert torch.equal(best(x), y)
     assert [site["samples"] for site in monitor.report.sites] == [5]
+
+
+def test_a_name_in_a_warning_cannot_steer_a_terminal():
+    model = nn.Sequential(nn.Linear(2, 4))
+    model.add_module("a\x1b[2J\n\u202eé", nn.ReLU())
+    nn.init.constant_(model[0].bias, -50)
+    with pytest.warns(RuntimeWarning) as caught, nt.Monitor(model).step():
+        model(torch.randn(64, 2))
+    assert all(str(warning.message).isprintable() for warning in caught)
+    assert r"a\x1b[2J\n\u202eé" in str(caught[0].message)
+
+
+def test_a_step_may_save_a_model_with_a_block():
+    model, x = nt.FeedForward(8), torch.randn(5, 8)
+    with nt.Monitor(model).step():
+        y = model(x)
+        saved = pickle.dumps(model)
+    torch.testing.assert_close(pickle.loads(saved)(x), y)

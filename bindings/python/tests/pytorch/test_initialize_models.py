@@ -178,3 +178,83 @@ def test_models_without_weights_are_refused():
         nt.initialize(nn.Linear(4, 4, device="meta"), torch.randn(2, 4))
     with pytest.raises(TypeError, match=r"expected a torch\.nn\.Module"):
         nt.initialize(torch.relu, torch.randn(2, 4))
+
+
+@pytest.mark.parametrize("tokens", [1, 8])
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_lora_still_starts_as_its_base_model(tokens, mode):
+    transformers, peft = pytest.importorskip("transformers"), pytest.importorskip("peft")
+    sizes = {"hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 1, "num_attention_heads": 2}
+    base = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=50, **sizes))
+    model, ids = peft.get_peft_model(base, peft.LoraConfig(target_modules="all-linear")), torch.randint(50, (4, 8))
+    expected = model(ids).logits
+    with mode():
+        # With one token, the queries get no gradient.
+        report = nt.initialize(model, ids[:, :tokens])
+    assert torch.equal(model(ids).logits, expected)
+    assert ["lora_A" in name for name in report.layers] == [True] * 7
+    assert ["lora_B" in name for name, why in report.skipped.items() if "zero" in why] == [True] * 7
+
+
+def zeroed(inputs, outputs, bias=0.0):
+    layer = nn.Linear(inputs, outputs)
+    nn.init.zeros_(layer.weight)
+    nn.init.constant_(layer.bias, bias)
+    return layer
+
+
+class Modulated(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.scale, self.branch = zeroed(8, 8), nn.Linear(8, 8)
+
+    def forward(self, x):
+        return x + self.scale(x) * self.branch(x)
+
+
+@pytest.mark.parametrize(
+    ("parts", "kept"),
+    [
+        (lambda: (nn.Linear(8, 8), nn.ReLU(), zeroed(8, 8, -4.6)), {"2"}),
+        (lambda: (zeroed(8, 8), nn.Tanh(), nn.Linear(8, 8)), {"0"}),
+        (lambda: (Modulated(), zeroed(8, 8)), {"0.scale", "1"}),
+        (lambda: (zeroed(8, 8), nn.ReLU(), nn.Linear(8, 8)), set()),
+        (lambda: (zeroed(8, 8, 0.1), nn.Sigmoid(), zeroed(8, 8, 0.1), nn.Sigmoid(), zeroed(8, 8)), set()),
+    ],
+)
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_zeros_are_kept_where_they_can_learn(parts, kept, mode):
+    model = nn.Sequential(*parts())
+    before = copy.deepcopy(model)
+    with mode():
+        report = nt.initialize(model, torch.randn(16, 8))
+    assert set(report.skipped) == kept
+    for name in kept:
+        assert_same_state(model.get_submodule(name), before.get_submodule(name))
+    assert all(model.get_submodule(name).weight.all() for name in report.layers)
+    assert all(weight.grad is None for weight in model.parameters())
+
+
+def test_a_warning_that_is_made_an_error_changes_nothing():
+    model = nn.Sequential(*(Gated() for _ in range(3)), nn.Linear(32, 32), nt.ReLU2(), nn.Linear(32, 32), nt.ReLU2())
+    model.append(nn.Linear(32, 32))
+    before = copy.deepcopy(model)
+    with pytest.raises(UserWarning, match="no setting is stable"):
+        nt.initialize(model, torch.randn(16, 32))
+    assert_same_state(model, before)
+
+
+def test_names_cannot_steer_a_terminal():
+    name, x = "a\x1b[2J\n\u202eé", torch.randn(16, 8)
+    model = nn.Sequential()
+    model.add_module(name, nn.Linear(8, 8))
+    model.extend([nt.ReLU2(), nn.Linear(8, 8), nt.ReLU2(), nn.Linear(8, 8)])
+    with pytest.warns(UserWarning) as caught:
+        report = nt.initialize(model, x)
+    with pytest.raises(ValueError) as not_finite:
+        nt.initialize(model, x / 0)
+    with pytest.raises(ValueError) as meta:
+        nt.initialize(model.to("meta"), x)
+    for text in map(str, (report, caught[0].message, not_finite.value, meta.value)):
+        assert text.replace("\n", "").isprintable() and r"a\x1b[2J\n\u202eé" in text
+    assert name in report.layers

@@ -1,5 +1,7 @@
 """Blocks of equal size, with weights that suit them."""
 
+import pickle
+
 import pytest
 import torch
 
@@ -43,3 +45,41 @@ def test_every_arm_leaves_the_generator_in_one_state():
     assert build("relu", 0) == build("gelu", 0)
     assert build("relu", 0)[1] == build("swiglu", 0)[1]
     assert build("relu", 0)[0] != build("relu", 1)[0]
+
+
+def reset_each(model):
+    """As FSDP does to a model from the meta device."""
+    for module in model.modules():
+        if list(module.parameters(recurse=False)):
+            module.reset_parameters()
+
+
+@pytest.mark.parametrize("reset", [reset_each, nt.FeedForward.reset_parameters])
+@pytest.mark.parametrize(("name", "options"), [("leaky_relu", {"alpha": 0.9}), ("swiglu", {}), ("mish", {"gated": True})])
+def test_a_reset_block_keeps_its_scale(name, options, reset):
+    block = nt.matched_feed_forward(name, 256, bias=True, residual_branches=24, device="meta", **options)
+    block = pickle.loads(pickle.dumps(block)).to_empty(device="cpu")
+    reset(block)
+    assert block(torch.randn(512, 256)).square().mean().item() * 24 == pytest.approx(1, rel=0.2)
+    assert not any(layer.bias.any() for layer in block.children())
+
+
+def test_a_matched_block_runs_fused(monkeypatch):
+    monkeypatch.delattr(nt.FeedForward, "layer_by_layer")
+    assert nt.matched_feed_forward("swiglu", 16)(torch.ones(2, 16)).shape == (2, 16)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: nt.Swish(beta=3.0, learnable=True),
+        lambda: nt.SwiGLU(beta=3.0, learnable=True),
+        lambda: nt.PReLU(4, init=0.7),
+        lambda: nt.XIELU(0.3, 2.0),
+        lambda: nt.Mixture(["relu", "tanh"], [2.0, -1.0]),
+    ],
+)
+def test_other_modules_reset_to_what_they_were_built_with(build):
+    module = build().to("meta").to_empty(device="cpu")
+    reset_each(module)
+    torch.testing.assert_close(module.state_dict(), build().state_dict(), rtol=0, atol=0)

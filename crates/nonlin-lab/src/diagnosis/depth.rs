@@ -1,15 +1,12 @@
 //! Signals and gradients that shrink or grow from site to site.
 
-use super::findings::{Findings, Note, rough};
+use super::findings::{Findings, INITIALIZE, Note, rough};
 use super::site::FEWEST_SAMPLES;
 use super::{Facts, Kind, Severity, Site, SiteReport};
 
-const RESCALE: &str = "Re-initialise with `nonlin.torch.initialize(model, batch)`, which scales each layer for its \
-    activation, or add normalisation and residual connections.";
-const LEAVE_SIGMOID: &str = "Use `relu`, `gelu` or `tanh` in the hidden layers instead, and re-initialise with \
-    `nonlin.torch.initialize(model, batch)`.";
-const CENTRE: &str =
-    "Centre the inputs and start the biases at zero, or put a normalisation before the activation.";
+const RESCALE: &str = "Add normalisation or residual connections, and keep any trained weights.";
+const LEAVE_SIGMOID: &str = "For a new model, use `relu`, `gelu` or `tanh` in the hidden layers instead.";
+const CENTRE: &str = "Centre the inputs. For a new model, start the biases at zero, or put a normalisation before the activation.";
 
 /// A size that should stay about the same along a path.
 struct Rule {
@@ -129,7 +126,7 @@ impl Rule {
             sites: path.iter().map(|&index| reports[index].name.clone()).collect(),
             size: factor,
             message,
-            fix: if is_sigmoid { LEAVE_SIGMOID } else { RESCALE }.to_owned(),
+            fix: format!("{} {INITIALIZE}", if is_sigmoid { LEAVE_SIGMOID } else { RESCALE }),
         })
     }
 }

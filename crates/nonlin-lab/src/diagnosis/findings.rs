@@ -2,6 +2,10 @@
 
 use super::{Finding, Kind, Severity, SiteReport};
 
+/// The only way that a fix may name `initialize`, since nothing here can tell whether a model is trained.
+pub(super) const INITIALIZE: &str = "Only if the model is untrained, call `nonlin.torch.initialize(model, batch)`: it \
+    replaces the weights of every layer that is not frozen, so never use it on pretrained ones.";
+
 /// One fault at one place. Those with the same kind and fix are one finding.
 pub(super) struct Note {
     pub kind: Kind,

@@ -6,7 +6,7 @@ use super::{Evidence, Kind, Severity, Site, SiteReport};
 const F16_MAX: f64 = 65_504.0;
 
 const FIND_SOURCE: &str = "Check that the batch and that layer's weights are finite. If they are, the values overflow: \
-    re-initialise, lower the learning rate, or use bf16 or f32 instead of f16.";
+    standardise the inputs, lower the learning rate, or use bf16 or f32 instead of f16.";
 const GUARD_BACKWARD: &str =
     "Look after this site for a logarithm, a root or a division at zero. In f16, lower the loss scale.";
 const WIDEN: &str = "Run this part in bf16 or f32, or scale it down with a normalisation.";

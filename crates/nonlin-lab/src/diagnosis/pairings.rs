@@ -3,9 +3,10 @@
 use nonlin::foreign::Function;
 use nonlin::init::{Fans, Scheme};
 
-use super::findings::{Findings, Note, rough};
+use super::findings::{Findings, INITIALIZE, Note, rough};
 use super::{Collapse, Evidence, Kind, Layer, Mismatch, Severity, Site};
 
+const KEEP: &str = "Keep trained weights as they are.";
 /// SELU's fixed point rests on each unit summing many inputs.
 const NARROWEST_SELU: usize = 16;
 
@@ -41,11 +42,17 @@ fn initial_weights(site: &Site, findings: &Findings) -> Option<Note> {
         if is_harmful { "" } else { " No harm was measured, and trained weights may have any size." };
     Some(Note {
         kind: Kind::InitMismatch,
-        severity: if is_cut_off { Severity::Error } else if is_harmful { Severity::Warning } else { Severity::Info },
+        severity: if is_cut_off {
+            Severity::Error
+        } else if is_harmful {
+            Severity::Warning
+        } else {
+            Severity::Info
+        },
         sites: vec![site.name.clone()],
         size,
         message: weights_message(layer, ratio, "the size that suits its activation") + verdict,
-        fix: "Before training, call `nonlin.torch.initialize(model, batch)`, or draw them with `nonlin.init.weights`.".to_owned(),
+        fix: format!("{KEEP} {INITIALIZE}"),
     })
 }
 
@@ -56,6 +63,7 @@ fn selu_recipe(site: &Site) -> Vec<Note> {
     }
     let (facts, units) = (&site.facts, site.statistics.units().len());
     let weights = weights_against_suited(site).filter(|(_, ratio)| !(0.75..1.3).contains(ratio));
+    let redraw = format!("{KEEP} {INITIALIZE}");
     let faults = [
         (
             facts.beside_dropout.then(|| "Ordinary dropout moves its mean and variance.".to_owned()),
@@ -63,21 +71,18 @@ fn selu_recipe(site: &Site) -> Vec<Note> {
         ),
         (
             facts.beside_batch_norm.then(|| "Batch normalisation overrides it.".to_owned()),
-            "Remove the batch normalisation, or use `relu` with it.",
+            "Remove the batch normalisation from an untrained model, or use `relu` with it.",
         ),
         (
             facts.residual.then(|| "A residual sum doubles the variance.".to_owned()),
-            "Remove the residual connection, or use `relu` or `gelu` with a normalisation.",
+            "Remove the residual connection from an untrained model, or use `relu` or `gelu` with a normalisation.",
         ),
         (
             (units < NARROWEST_SELU)
                 .then(|| format!("A layer of {units} units is too narrow to keep its mean and variance.")),
-            "Widen the layer to 16 units or more.",
+            "Widen the layer of an untrained model to 16 units or more.",
         ),
-        (
-            weights.map(|(layer, ratio)| weights_message(layer, ratio, "LeCun's size")),
-            "Draw the weights with LeCun's normal scheme, as `nonlin.torch.initialize(model, batch)` does.",
-        ),
+        (weights.map(|(layer, ratio)| weights_message(layer, ratio, "LeCun's size")), &redraw),
     ];
     let note = |(fault, fix): (Option<String>, &str)| {
         let message = format!("SELU normalises itself only within its recipe. {}", fault?);
@@ -114,7 +119,7 @@ fn collapse(Collapse { first, second, widths: [inputs, between, outputs] }: &Col
         sites: vec![second.clone()],
         size: *between as f64,
         message: format!("{first} feeds {second} with no activation between, so together they are {effect}."),
-        fix: "Put an activation between them, or merge them into one layer.".to_owned(),
+        fix: "Put an activation between them if the model is untrained, or merge them by multiplying their weights.".to_owned(),
     }
 }
 

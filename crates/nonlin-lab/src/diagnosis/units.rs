@@ -4,7 +4,7 @@ use nonlin::Dtype;
 use nonlin::foreign::Function;
 use nonlin::statistics::SMALL_SLOPE;
 
-use super::findings::{Findings, Note, rough};
+use super::findings::{Findings, INITIALIZE, Note, rough};
 use super::site::FEWEST_SAMPLES;
 use super::{Kind, Severity, Site, SiteReport};
 
@@ -14,10 +14,11 @@ const ENOUGH_SAMPLES: u64 = 64;
 /// The count has levelled off if half of the samples would leave no more than this much more.
 const LEVEL: f64 = 1.03;
 
-const REVIVE: &str = "Re-initialise these units' weights and biases (`nonlin.torch.initialize`), or prune them. If they \
-    died in training, lower the learning rate, or use `leaky_relu`, `gelu` or `silu`, which keep a gradient.";
-const DESATURATE: &str = "Make the pre-activations smaller: standardise the inputs, re-initialise the layer before \
-    (`nonlin.torch.initialize`), or put a normalisation before the activation.";
+const REVIVE: &str = "Check that the batches are standardised as in training. If the units died in training, resume from \
+    an earlier checkpoint with a lower learning rate. For a new model, start the biases at zero, or use `leaky_relu`, \
+    `gelu` or `silu`, which keep a gradient. A trained model that works needs no change.";
+const DESATURATE: &str =
+    "Make the pre-activations smaller: standardise the inputs, or put a normalisation before the activation.";
 
 /// Three deviations above the count when each unit is off by the toss of a coin, which a narrow layer can reach.
 fn chance_limit(units: usize) -> f64 {
@@ -92,7 +93,7 @@ fn saturated(site: &Site, report: &SiteReport) -> Option<Note> {
         sites: vec![report.name.clone()],
         size,
         message,
-        fix: DESATURATE.to_owned(),
+        fix: format!("{DESATURATE} {INITIALIZE}"),
     })
 }
 

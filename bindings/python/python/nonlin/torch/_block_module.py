@@ -11,12 +11,30 @@ from nonlin._fit import with_table
 from ._block import feed_forward
 from ._calls import forward, gated, native_function
 from ._hooks import has_global_hooks, is_intercepted
+from .init import weights_
 
 _GATES = {name.replace("_", "") for name in _native.gates()}
 
 
 def names_a_gate(name: str) -> bool:
     return name.lower().replace("_", "").replace("-", "") in _GATES
+
+
+class SchemeLinear(nn.Linear):
+    """A linear layer with a zero bias and weights from `nonlin.init`, also when it is reset."""
+
+    def __init__(self, layer: nn.Linear, scheme: str, **options: Any) -> None:
+        self.scheme, self.scheme_options = with_table(scheme), options
+        weight = layer.weight
+        super().__init__(layer.in_features, layer.out_features, layer.bias is not None, weight.device, weight.dtype)
+
+    def reset_parameters(self, seed: int | None = None) -> None:
+        weights_(self.weight, self.scheme, seed=seed, **self.scheme_options)
+        if self.bias is not None:
+            nn.init.zeros_(self.bias)
+
+
+_PLAIN_LAYERS = (nn.Linear, SchemeLinear)
 
 
 class FeedForward(nn.Module):
@@ -51,6 +69,11 @@ class FeedForward(nn.Module):
         self.up = nn.Linear(dim, hidden, **options)
         self.down = nn.Linear(hidden, dim if out_dim is None else out_dim, **options)
 
+    def reset_parameters(self) -> None:
+        for layer in (self.gate, self.up, self.down):
+            if layer is not None:
+                layer.reset_parameters()
+
     def forward(self, input: Tensor) -> Tensor:
         matrices: dict[str, Any] = {**self.activation_parameters}
         if has_global_hooks():
@@ -59,7 +82,7 @@ class FeedForward(nn.Module):
             # A module's attributes are slow to reach.
             if (layer := self._modules.get(name)) is not None:
                 own = layer._parameters
-                if type(layer) is not nn.Linear or is_intercepted(layer) or "weight" not in own or "bias" not in own:
+                if type(layer) not in _PLAIN_LAYERS or is_intercepted(layer) or "weight" not in own or "bias" not in own:
                     return self.layer_by_layer(input)
                 matrices[name], matrices[name + "_bias"] = own["weight"], own["bias"]
         return feed_forward(self.activation, input, **matrices)

@@ -7,9 +7,8 @@ import torch
 
 from nonlin._native import gated_hidden
 
-from ._block_module import FeedForward, names_a_gate
+from ._block_module import FeedForward, SchemeLinear, names_a_gate
 from ._seeds import seed_tensor
-from .init import weights_
 
 
 def _matchable(dim: int, least: int, bias: bool) -> int:
@@ -44,14 +43,10 @@ def matched_feed_forward(
     keywords: dict[str, Any] = {"gated": gated, **parameters}
     # On a real device, the layers' own initialisers would draw as many numbers as the arm has weights.
     block = FeedForward(dim, width, activation, bias=bias, device="meta", dtype=dtype, **keywords)
-    block.to_empty(device=torch.get_default_device() if device is None else device)
-    seed = int(seed_tensor(generator))
     # The suited gain makes up for the activation, so it goes to the layer that follows it.
-    weights_(block.down.weight, activation, seed=seed, residual_branches=residual_branches, **keywords)
-    for offset, layer in enumerate([block.up, block.gate], 1):
-        if layer is not None:
-            weights_(layer.weight, "lecun", seed=seed + offset)
-    for name, parameter in block.named_parameters():
-        if name.endswith("bias"):
-            torch.nn.init.zeros_(parameter)
+    layers = {"down": SchemeLinear(block.down, activation, residual_branches=residual_branches, **keywords)}
+    layers |= {name: SchemeLinear(getattr(block, name), "lecun") for name in ("up", "gate")[: 1 + gated]}
+    for seed, (name, layer) in enumerate(layers.items(), int(seed_tensor(generator))):
+        layer.to_empty(device=torch.get_default_device() if device is None else device).reset_parameters(seed)
+        setattr(block, name, layer)
     return block

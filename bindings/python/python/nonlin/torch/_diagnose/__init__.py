@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,11 +10,14 @@ from torch import Tensor, nn
 
 from nonlin._diagnosis_report import Report
 
-from .._flow import check_materialised
-from .collector import Collector
+from .._flow import check_materialised, is_offloaded, outside_inference_mode, record_gradients
+from .._graph import RunBatch, Trial
+from .._patch.install import original_code
+from .collector import Collector, report_on
 from .monitor import Monitor
-from .probe import as_found, probe
+from .probe import probe
 from .progress import with_progress
+from .summary import Summary, summarise
 
 __all__ = ["Monitor", "diagnose"]
 
@@ -35,18 +39,29 @@ def diagnose(
     """Run `model` forward and backward on each batch, in the mode that it is in, and report on its activations.
 
     A batch is a tensor, a tuple or a dict. `loss(output, batch)` gives the number to differentiate; without it the
-    output gets a random gradient. The model is left as it was found. Under `torch.distributed` every rank must make
-    this call, and each gets the report of all their batches, unless `merge_ranks` is false.
+    output gets a random gradient. The model and the batches are left as they were found. Under `torch.distributed`
+    every rank must make this call, and each gets the report of all their batches, unless `merge_ranks` is false.
     """
     collector = Collector(model)
-    check_materialised(model)
+    if is_offloaded(model):
+        collector.gathered.note("the weights of offloaded layers: they are in memory only while their layer runs")
+    else:
+        check_materialised(model)
     if loss is not None and not callable(loss):
         raise TypeError(f"loss is a {type(loss).__name__}, expected a function of the output and the batch")
     _check_not_one_batch(batches)
     generator = torch.Generator().manual_seed(0)
     # A loop over one of these would give rows or keys.
     batches = [batches] if isinstance(batches, Tensor | Mapping) else batches
-    with as_found(collector.model), closing(with_progress(batches)) as each:
-        for batch in each:
-            probe(collector, batch, loss, generator)
-    return collector.report(merge_ranks=merge_ranks)
+
+    def run(run_batch: RunBatch) -> Summary:
+        with original_code(collector.model), closing(with_progress(batches)) as each:
+            record_gradients(collector.model)
+            for batch in each:
+                run_batch(partial(probe, collector, loss, generator), batch)
+        # The weights are judged as they were used: a layer may have set its own from the first batch.
+        return summarise(collector.gathered)
+
+    with outside_inference_mode():
+        summary = Trial((collector.model, loss)).run_batches(run)
+    return report_on(summary, merge_ranks)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch._C import DisableTorchFunction
 
-from .._flow import Kind, Node, operation_name
+from .._flow import Kind, Node, operation_name, tensors_of
 from .._flow.operations import ELEMENTWISE, NAMED
 from .._flow.watch import Watcher, is_normaliser, tensors_in
 from .._patch.trace import _ACTIVATIONS
@@ -19,7 +19,7 @@ from .gathered import Gathered, interleave
 from .masks import mask_within
 from .runs import Call, Runs
 from .sites import Visits
-from .tensors import Held, is_finite, is_readable, tensors_of
+from .tensors import Held, is_finite, is_readable
 
 _TAKE_PRE_ACTIVATIONS = ELEMENTWISE | NAMED
 _IN_PLACE_OPERATORS = {f"__{name}__" for name in ("iadd", "isub", "imul", "itruediv", "idiv", "ipow", "setitem")}

@@ -10,8 +10,9 @@ from torch.nn.parallel import DataParallel, DistributedDataParallel
 
 from nonlin._diagnosis_report import Report
 
-from .._flow import visible
+from .._graph import eager
 from .._patch import _check_model
+from .._patch.install import original_code
 from .calls import Recorder
 from .gathered import Gathered
 from .summary import Summary, judge, summarise
@@ -33,15 +34,19 @@ class Collector:
     def watching(self) -> Iterator[Recorder]:
         """The caller's forward and backward passes within this are observed, and do what they always do."""
         recorder = Recorder(self.model, self.gathered)
-        with visible(self.model), recorder.attached(), recorder:
+        with original_code(self.model), eager(), recorder.attached(), recorder:
             yield recorder
 
     def report(self, *, merge_ranks: bool = False) -> Report:
         """Of all the passes so far, with the weights as they are now. To merge, every rank must call this."""
-        summaries: list[Summary] = [summarise(self.gathered)]
-        if merge_ranks and dist.is_available() and dist.is_initialized():
-            own, summaries = summaries[0], summaries * dist.get_world_size()
-            dist.all_gather_object(summaries, own)
-        if not any(summary.passes for summary in summaries):
-            raise ValueError("the model made no forward pass, expected at least one batch")
-        return Report(judge(summaries))
+        return report_on(summarise(self.gathered), merge_ranks)
+
+
+def report_on(own: Summary, merge_ranks: bool) -> Report:
+    summaries = [own]
+    if merge_ranks and dist.is_available() and dist.is_initialized():
+        summaries *= dist.get_world_size()
+        dist.all_gather_object(summaries, own)
+    if not any(summary.passes for summary in summaries):
+        raise ValueError("the model made no forward pass, expected at least one batch")
+    return Report(judge(summaries))

@@ -8,6 +8,7 @@ from typing import Any
 from torch import nn
 
 from nonlin._diagnosis_report import Report
+from nonlin._text import printable
 
 from .collector import Collector
 
@@ -75,7 +76,7 @@ class Monitor:
             places = {(finding["kind"], site) for site in finding["sites"]}
             if self._warn and not places <= self._reported:
                 text = f"step {step}, {finding['site']}: {finding['message']} {finding['fix']}"
-                warnings.warn(text, RuntimeWarning, stacklevel=4)
+                warnings.warn(printable(text), RuntimeWarning, stacklevel=4)
             self._reported |= places
 
     @property

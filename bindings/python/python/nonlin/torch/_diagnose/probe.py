@@ -1,42 +1,20 @@
-"""Running one batch forward and backward, and leaving no trace of it."""
+"""Running one batch forward and backward."""
 
 import inspect
-import random
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch._C import DisableTorchFunction
 from torch.autograd.graph import GradientEdge
-from torch.utils._pytree import tree_map_only
 
-from .._flow import untouched
+from .._flow import tensors_of
+from .._graph import copy_tensors
 from .calls import Recorder
 from .collector import Collector
 from .masks import counted
-from .tensors import is_finite, tensors_of
-
-
-@contextmanager
-def as_found(model: nn.Module) -> Iterator[None]:
-    """Within this even a frozen model records gradients. After it the model and random state are as before."""
-    with ExitStack() as undo, torch.inference_mode(False), torch.enable_grad(), untouched(model):
-        undo.callback(random.setstate, random.getstate())
-        undo.callback(np.random.set_state, np.random.get_state())
-        for weight in model.parameters():
-            if weight.is_floating_point() and not (weight.requires_grad or weight.is_inference()):
-                undo.callback(weight.requires_grad_, False)
-                weight.requires_grad_()
-        for module in model.modules():
-            undo.callback(setattr, module, "training", module.training)
-            if isinstance(module, nn.Embedding | nn.EmbeddingBag) and module.max_norm is not None:
-                # Its forward pass rescales its own rows.
-                undo.callback(setattr, module.weight, "data", module.weight.data)
-                module.weight.data = module.weight.data.clone()
-        yield
+from .tensors import is_finite
 
 
 def _arguments(model: nn.Module, batch: Any, has_target: bool) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -78,13 +56,12 @@ def _target(loss: Callable[[Any, Any], Tensor], batch: Any) -> Any:
 
 
 def probe(
-    collector: Collector, batch: Any, loss: Callable[[Any, Any], Tensor] | None, generator: torch.Generator
+    collector: Collector, loss: Callable[[Any, Any], Tensor] | None, generator: torch.Generator, batch: Any
 ) -> None:
-    arguments = _arguments(collector.model, batch, loss is not None)
-    # The model may work on its input in place.
-    args, kwargs = tree_map_only(Tensor, lambda tensor: tensor.detach().clone(), arguments)
-    batch = tree_map_only(Tensor, lambda tensor: tensor.clone() if tensor.is_inference() else tensor, batch)
-    with collector.watching() as recorder:
+    # The model may work in place on an input that the loss reads.
+    args, kwargs = copy_tensors(_arguments(collector.model, batch, loss is not None))
+    recorder = Recorder(collector.model, collector.gathered)
+    with recorder.attached(), recorder:
         recorder.runs.edges = edges = list[GradientEdge]()
         if isinstance(batch, Mapping):
             with DisableTorchFunction():

@@ -3,28 +3,15 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import fields, is_dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd.graph import GradientEdge, get_gradient_edge, saved_tensors_hooks
-from torch.utils._pytree import tree_leaves
 
 from nonlin import _native
 
 from .._flow import Node
 from .._kernels import DTYPES, extent, is_aligned, laid_out_as
-
-
-def tensors_of(output: Any) -> list[Tensor]:
-    found = []
-    for leaf in tree_leaves(output):
-        if isinstance(leaf, Tensor):
-            found.append(leaf)
-        elif is_dataclass(leaf):
-            found += tensors_of([getattr(leaf, field.name) for field in fields(leaf)])
-    return found
 
 
 def is_readable(x: Tensor) -> bool:

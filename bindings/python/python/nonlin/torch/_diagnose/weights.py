@@ -6,9 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.utils.parametrize import is_parametrized
 
 from .._initialize.geometry import geometry
 from .gathered import Gathered, Site
+from .tensors import is_readable
 
 _OFF_BELOW_ZERO = {"relu", "relu2", "relu6", "reglu"}
 # No normalised value is taken to lie further than this from zero.
@@ -55,8 +57,15 @@ def _dead(site: Site) -> Tensor | None:
     return None
 
 
+def _can_read(module: nn.Module) -> bool:
+    """An offloaded or sharded weight is not all here, and computing a parametrised one may change the module."""
+    return not is_parametrized(module) and all(map(is_readable, module.parameters(recurse=False)))
+
+
 def weight_facts(site: Site, gathered: Gathered) -> dict[str, Any]:
     facts: dict[str, Any] = {}
+    if not all(_can_read(module) for module in (site.layer, site.normaliser) if module is not None):
+        return facts
     if site.layer is not None and site.normaliser is None:
         shape, weight = geometry(site.layer), site.layer.get_parameter("weight")
         norm = torch.linalg.vector_norm(weight, dtype=torch.promote_types(weight.dtype, torch.float32))

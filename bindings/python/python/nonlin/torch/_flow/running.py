@@ -1,53 +1,65 @@
-"""Running a model on a batch without leaving a trace on either."""
+"""Running a model so that each of its operations can be seen."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 from torch.nn.parameter import is_lazy
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves
+
+from nonlin._text import printable
 
 from .._block_module import FeedForward
 from .._patch.install import original_code
 
 
-@contextmanager
-def visible(model: nn.Module) -> Iterator[None]:
-    """Within this the model runs its original, uncompiled code, one layer at a time."""
-    with ExitStack() as undo, original_code(model), torch.compiler.set_stance("force_eager"):
-        for module in model.modules():
-            if isinstance(module, FeedForward):
-                # A block runs layer by layer if a layer has a hook.
-                undo.enter_context(module.up.register_forward_pre_hook(lambda *_: None))
-        yield
-
-
-@contextmanager
-def untouched(model: nn.Module) -> Iterator[None]:
-    """After this the buffers and torch's random state are as they were."""
-    # The model gets copies of the buffers, so a graph that has saved one stays valid.
-    copies = {id(buffer): buffer.clone() for buffer in model.buffers()}
-    with ExitStack() as undo, torch.random.fork_rng():
-        for module in model.modules():
-            for name, buffer in list(module._buffers.items()):
-                undo.callback(module._buffers.__setitem__, name, buffer)
-                module._buffers[name] = copies.get(id(buffer))
-        yield
+def is_offloaded(model: nn.Module) -> bool:
+    """Whether `accelerate` keeps weights elsewhere, and loads them only while their module runs."""
+    has_loader = any("_hf_hook" in vars(module) for module in model.modules())
+    return has_loader and any(weight.is_meta for weight in model.parameters())
 
 
 def check_materialised(model: nn.Module) -> None:
     for name, tensor in (*model.named_parameters(), *model.named_buffers()):
         if is_lazy(tensor):
-            raise ValueError(f"{name} is lazy and has no shape yet; run the model once first")
+            raise ValueError(f"{printable(name)} is lazy and has no shape yet; run the model once first")
         if tensor.is_meta:
-            raise ValueError(f"{name} is on the meta device; give the model memory with to_empty first")
+            raise ValueError(f"{printable(name)} is on the meta device and has no values; load them into memory first")
 
 
-def run_untouched(model: nn.Module, batch: Any, mode: AbstractContextManager[Any]) -> None:
-    """One pass of the model's original code under `mode`."""
-    args = () if isinstance(batch, Mapping) else batch if isinstance(batch, tuple) else (batch,)
-    args, kwargs = tree_map_only(Tensor, torch.clone, (args, dict(batch) if isinstance(batch, Mapping) else {}))
-    with untouched(model), visible(model), mode:
-        model(*args, **kwargs)
+def tensors_of(output: Any) -> list[Tensor]:
+    found = []
+    for leaf in tree_leaves(output):
+        if isinstance(leaf, Tensor):
+            found.append(leaf)
+        elif is_dataclass(leaf):
+            found += tensors_of([getattr(leaf, field.name) for field in fields(leaf)])
+    return found
+
+
+def outside_inference_mode() -> AbstractContextManager[Any]:
+    return torch.inference_mode(False) if torch.is_inference_mode_enabled() else nullcontext()
+
+
+def record_gradients(model: nn.Module) -> None:
+    """For the rest of a trial run, even a frozen model records gradients, and no rank waits for another's."""
+    torch.set_grad_enabled(True)
+    for module in model.modules():
+        if isinstance(module, DistributedDataParallel):
+            module.require_backward_grad_sync = False
+        for weight in module._parameters.values():
+            if weight is not None and weight.is_floating_point() and not (weight.requires_grad or weight.is_inference()):
+                weight.requires_grad_()
+
+
+def call_layer_by_layer(model: nn.Module, mode: AbstractContextManager[Any], /, *args: Any, **kwargs: Any) -> Any:
+    """One pass of the model's original code under `mode`. It leaves hooks behind, so it belongs in a trial run."""
+    for module in model.modules():
+        if isinstance(module, FeedForward):
+            # A block runs layer by layer if a layer has a hook.
+            module.up.register_forward_pre_hook(lambda *_: None)
+    with original_code(model), mode:
+        return model(*args, **kwargs)

@@ -2,7 +2,6 @@
 
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from functools import lru_cache
 from typing import Any
 
@@ -11,11 +10,12 @@ from torch._C import DisableTorchFunction
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
+from .._graph import Trial
 from .curves import Expression, identify
 from .graph import Flow, Kind, Node
 from .layers import is_layer, layer_call, product_axis, weight_owners
 from .operations import COMPARISONS, ELEMENTWISE, KINDS, moved_axis, named_nonlinearity
-from .running import run_untouched
+from .running import call_layer_by_layer
 
 # More operations than any written-out activation has. It bounds the cost of an expression.
 _LONGEST_EXPRESSION = 24
@@ -172,10 +172,13 @@ def _is_step_of(node: Node, other: Node) -> bool:
 def watch(model: nn.Module, batch: Any, observe: Observer) -> Flow:
     """Run `model` once. `observe` sees each node's tensor when it is made, before anything can overwrite it."""
     watcher = Watcher(model, observe)
-    with ExitStack() as hooks:
-        hooks.enter_context(model.register_forward_pre_hook(watcher.start, with_kwargs=True, prepend=True))
+
+    def run(*args: Any, **kwargs: Any) -> None:
+        model.register_forward_pre_hook(watcher.start, with_kwargs=True, prepend=True)
         for module in filter(is_normaliser, model.modules()):
-            hooks.enter_context(module.register_forward_pre_hook(watcher.open_normalisation))
-            hooks.enter_context(module.register_forward_hook(watcher.close_normalisation, prepend=True))
-        run_untouched(model, batch, watcher)
+            module.register_forward_pre_hook(watcher.open_normalisation)
+            module.register_forward_hook(watcher.close_normalisation, prepend=True)
+        call_layer_by_layer(model, watcher, *args, **kwargs)
+
+    Trial(model, batch).run(run)
     return finished(watcher.nodes)

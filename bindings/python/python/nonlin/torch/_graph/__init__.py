@@ -1,5 +1,5 @@
 """What `patch`, `diagnose` and `initialize` stand on. It imports none of them."""
 
-from .trial import Trial, copy_tensors
+from .trial import RunBatch, Trial, copy_tensors, eager
 
-__all__ = ["Trial", "copy_tensors"]
+__all__ = ["RunBatch", "Trial", "copy_tensors", "eager"]

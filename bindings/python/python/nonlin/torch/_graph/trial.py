@@ -25,16 +25,17 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 from torch import Tensor
+from torch.overrides import _get_current_function_mode_stack
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 from torch.utils._pytree import tree_map_only
 
-from .memory import Memory
 from .snapshot import Snapshot
 
 _Result = TypeVar("_Result")
+RunBatch = Callable[[Callable[[Any], object], Any], None]
 
 
-def copy_tensors(values: Any) -> Any:
-    """The same tuples, lists and dicts with copies of their tensors, outside any graph. One given twice stays one."""
+def _with_copies(values: Any) -> tuple[Any, list[Tensor]]:
     copies: dict[int, Tensor] = {}
 
     def copy(tensor: Tensor) -> Tensor:
@@ -42,25 +43,60 @@ def copy_tensors(values: Any) -> Any:
             copies[id(tensor)] = tensor.detach().clone()
         return copies[id(tensor)]
 
-    return tree_map_only(Tensor, copy, values)
+    return tree_map_only(Tensor, copy, values), [*copies.values()]
+
+
+def copy_tensors(values: Any) -> Any:
+    """The same tuples, lists and dicts with copies of their tensors, outside any graph. One given twice stays one."""
+    return _with_copies(values)[0]
 
 
 def eager() -> AbstractContextManager[Any]:
-    """Within this, compiled code runs uncompiled."""
+    """From this call until the context is left, compiled code runs uncompiled."""
     # Nothing is compiled before the compiler is imported, and importing it takes seconds.
     return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
 
 
-def _save_random_state(snapshot: Snapshot) -> None:
-    snapshot.undo += [
+def _random_state(devices: Iterable[torch.device]) -> list[Callable[[], object]]:
+    undo: list[Callable[[], object]] = [
         partial(random.setstate, random.getstate()),
         partial(np.random.set_state, np.random.get_state(legacy=False)),
         partial(torch.set_rng_state, torch.get_rng_state()),
     ]
     # Asking for any other device's state would start that device.
-    for device in snapshot.memory.devices():
+    for device in devices:
         if device.type != "cpu" and hasattr(backend := getattr(torch, device.type, None), "get_rng_state"):
-            snapshot.undo.append(partial(backend.set_rng_state, backend.get_rng_state(device), device))
+            undo.append(partial(backend.set_rng_state, backend.get_rng_state(device), device))
+    return undo
+
+
+def _leave_modes(stack: Callable[[], list[Any]], depth: int) -> None:
+    for mode in reversed(stack()[depth:]):
+        mode.__exit__(None, None, None)
+
+
+def _modes() -> list[Callable[[], object]]:
+    """Steps that leave whichever modes Ctrl-C kept a `with` from leaving."""
+    stacks: list[Callable[[], list[Any]]] = [_get_current_dispatch_mode_stack, _get_current_function_mode_stack]
+    steps = [partial(_leave_modes, stack, len(stack())) for stack in stacks]
+    return [partial(torch.set_grad_enabled, torch.is_grad_enabled()), *steps]
+
+
+def _undone(snapshot: Snapshot, action: Callable[[], _Result], *, is_eager: bool = True) -> _Result:
+    def start() -> _Result:
+        # Autocast may hold copies of weights that have since been written to, or that were made without gradients.
+        torch.clear_autocast_cache()
+        if is_eager:
+            snapshot.undo.append(partial(eager().__exit__, None, None, None))
+        return action()
+
+    snapshot.undo += _random_state(snapshot.memory.devices()) + _modes()
+    return snapshot.restore_after(start)
+
+
+def _guarded(snapshot: Snapshot, action: Callable[[], _Result]) -> _Result:
+    with snapshot.memory.guard():
+        return action()
 
 
 class Trial:
@@ -73,27 +109,39 @@ class Trial:
         self._model, self._exempt = model, tuple(exempt)
         args = () if isinstance(example, Mapping) else example if isinstance(example, tuple) else (example,)
         self._arguments = args, dict(example) if isinstance(example, Mapping) else {}
-        # The storages that runs have written to.
-        self._written: set[int] | None = None
+        # The ids of the large storages that runs have written to.
+        self._written: set[int] = set()
+        self._has_run = False
+
+    def _prepare(self, action: Callable[..., _Result]) -> tuple[Snapshot, Callable[[], _Result]]:
+        (args, kwargs), copies = _with_copies(self._arguments)
+        snapshot = Snapshot((self._model, args, kwargs), exempt=(*self._exempt, *copies), written=self._written)
+        return snapshot, partial(action, *args, **kwargs)
 
     def run(self, action: Callable[..., _Result]) -> _Result:
         """`action(*args, **kwargs)`, uncompiled. In a large model a dispatch mode saves each weight that is written."""
-        self._written = self._written or set()
-
-        def guarded(memory: Memory, /, *args: Any, **kwargs: Any) -> _Result:
-            with eager(), memory.guard():
-                return action(*args, **kwargs)
-
-        return self._undone(guarded, self._written)
+        snapshot, call = self._prepare(action)
+        result = _undone(snapshot, partial(_guarded, snapshot, call))
+        self._has_run = True
+        return result
 
     def repeat(self, action: Callable[..., _Result]) -> _Result:
         """As `run`, but with no mode and with compiled code. It relies on a `run` to show which weights are written."""
-        if self._written is None:
+        if not self._has_run:
             self.run(action)
-        return self._undone(lambda _, /, *args, **kwargs: action(*args, **kwargs), self._written or set())
+        return _undone(*self._prepare(action), is_eager=False)
 
-    def _undone(self, action: Callable[..., _Result], written: set[int]) -> _Result:
-        args, kwargs = copy_tensors(self._arguments)
-        snapshot = Snapshot((self._model, args, kwargs), exempt=self._exempt, written=written)
-        _save_random_state(snapshot)
-        return snapshot.restore_after(lambda: action(snapshot.memory, *args, **kwargs))
+    def run_batches(self, action: Callable[[RunBatch], _Result]) -> _Result:
+        """One run over many batches. `action` gets `run_batch(step, batch)`, which calls `step(batch)` as `run` would.
+
+        The batch is restored after each step, and the model only at the end. Only a step may write to the weights.
+        """
+        snapshot = Snapshot(self._model, exempt=self._exempt)
+
+        def run_batch(step: Callable[[Any], object], batch: Any) -> None:
+            batch, copies = _with_copies(batch)
+            inputs = Snapshot(batch, exempt=copies)
+            inputs.undo += _modes()
+            inputs.restore_after(lambda: _guarded(inputs, lambda: _guarded(snapshot, lambda: step(batch))))
+
+        return _undone(snapshot, partial(action, run_batch))

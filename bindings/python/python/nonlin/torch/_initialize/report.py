@@ -4,6 +4,8 @@ from collections import defaultdict
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from nonlin._text import printable
+
 from .._patch.report import _grouped
 
 
@@ -42,4 +44,4 @@ class InitializeReport:
         lines = [f"set {len(kinds)}", *_grouped({name: f"{it}, scale {spans[it]}" for name, it in kinds.items()})]
         lines += _grouped({name: f"ends a branch, gain {gain:.3g}" for name, gain in self.branch_gains.items()})
         lines += [f"left alone {len(self.skipped)}", *_grouped(self.skipped)]
-        return "\n".join([*lines, *(f"warning: {text}" for text in self.warnings)])
+        return "\n".join(map(printable, [*lines, *(f"warning: {text}" for text in self.warnings)]))

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from nonlin._text import printable
+
 from .._flow import layer_call, operation_name
 from .geometry import geometry
 from .plan import Setting
@@ -30,16 +32,18 @@ class Rescaler(TorchFunctionMode):
     def __init__(self, settings: dict[nn.Module, Setting], names: dict[nn.Module, str]) -> None:
         super().__init__()
         self._pending = {id(layer.weight): layer for layer, setting in settings.items() if setting.size is not None}
-        self._settings, self._names, self._count = settings, names, len(self._pending)
+        self._settings, self._names, self._has_signal = settings, names, False
 
     def check_signal(self) -> None:
-        if self._pending and len(self._pending) == self._count:
+        if self._pending and not self._has_signal:
             raise ValueError("the batch gives every layer an output that is empty or all zero, expected real data")
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         result = func(*args, **kwargs)
         call = layer_call(operation_name(func), args, kwargs)
+        # A layer that is left at zero passes no signal on, which is no fault of the batch.
+        self._has_signal = self._has_signal or (call is not None and root_mean_square(call.input) != 0)
         if call is None or (layer := self._pending.get(id(call.weight))) is None:
             return result
         shape, wanted = geometry(layer), self._settings[layer].size
@@ -53,7 +57,7 @@ class Rescaler(TorchFunctionMode):
             return result
         call.weight.mul_(wanted / size)
         if not (math.isfinite(size) and call.weight.isfinite().all()):
-            where = self._names[layer] or "the model"
+            where = printable(self._names[layer]) or "the model"
             raise ValueError(f"the batch gives {where} an output of size {size:.3g}, which cannot be rescaled")
         del self._pending[id(call.weight)]
         torch.clear_autocast_cache()
