@@ -84,7 +84,7 @@ def make_lazily(self, x):
     if not hasattr(self, "made"):
         self.made = nn.LayerNorm(WIDTH)
         self.register_buffer("first", x.detach()[0].clone(), persistent=False)
-        self.register_forward_hook(lambda module, args, y: y * 1.5)
+        self.register_forward_pre_hook(lambda module, args: args[0] * 1.5)
         self.scale.requires_grad_().register_hook(lambda gradient: gradient * 2)
         del self.unused
     return self.made(self.first) * self.scale
@@ -108,6 +108,31 @@ def write_array(self, x):
     self.counts += 1
     self.flags.append(1)
     return float(self.counts.sum()) + len(self.flags)
+
+
+class CountsBackward(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x, counts):
+        context.counts = counts
+        return x.clone()
+
+    @staticmethod
+    def backward(context, gradient):
+        context.counts.add_(1)
+        return gradient, None
+
+
+def write_in_backward(self, x):
+    return CountsBackward.apply(x, self.counts) + self.counts
+
+
+def write_in_gradient_hook(self, x):
+    def count_gradient(gradient):
+        self.counts.add_(1)
+
+    if x.requires_grad:
+        x.register_hook(count_gradient)
+    return self.counts
 
 
 def with_gradient():
@@ -152,6 +177,7 @@ PARTS = {
     "rebound data": lambda: Stateful(rebind_data, scale=ones()),
     "in place": lambda: Stateful(write_in_place, scale=ones(), whole=(whole := torch.zeros(9)), view=whole[3:]),
     "joins the graph": lambda: Stateful(join_graph, ["mean"], mean=torch.zeros(WIDTH)),
+    "view joins the graph": lambda: Stateful(join_graph, ["mean"], mean=torch.zeros(2, WIDTH)[1]),
     "growing": lambda: Stateful(grow, ["table", "cached"], table=torch.zeros(1), cached=torch.zeros(0)),
     "made lazily": lambda: Stateful(make_lazily, scale=ones(), unused=1),
     "flags": lambda: Stateful(change_flags, scale=with_gradient()),
@@ -163,6 +189,8 @@ PARTS = {
         legacy=np.random.RandomState(0),
     ),
     "arrays": lambda: Stateful(write_array, counts=np.zeros(3), flags=bytearray()),
+    "backward": lambda: Stateful(write_in_backward, counts=torch.zeros(1)),
+    "gradient hook": lambda: Stateful(write_in_gradient_hook, counts=torch.zeros(1)),
     "batch norm": lambda: nn.BatchNorm1d(WIDTH),
     "dropout": lambda: nn.Dropout(0.1),
     "spectral norm": lambda: parametrizations.spectral_norm(nn.Linear(WIDTH, WIDTH)),

@@ -55,7 +55,9 @@ def reset_each(model):
 
 
 @pytest.mark.parametrize("reset", [reset_each, nt.FeedForward.reset_parameters])
-@pytest.mark.parametrize(("name", "options"), [("leaky_relu", {"alpha": 0.9}), ("swiglu", {}), ("mish", {"gated": True})])
+@pytest.mark.parametrize(
+    ("name", "options"), [("leaky_relu", {"alpha": 0.9}), ("swiglu", {}), ("mish", {"gated": True})]
+)
 def test_a_reset_block_keeps_its_scale(name, options, reset):
     block = nt.matched_feed_forward(name, 256, bias=True, residual_branches=24, device="meta", **options)
     block = pickle.loads(pickle.dumps(block)).to_empty(device="cpu")

@@ -115,6 +115,22 @@ def test_autocast_forgets_the_weights_of_the_run():
         assert_same(model(x), expected)
 
 
+def test_a_large_weight_that_is_freed_comes_back():
+    model = nn.Linear(2048, 2100)
+    before = model.weight.clone()
+    Trial(model).run(lambda: model.weight.untyped_storage().resize_(0))
+    assert model.weight.untyped_storage().nbytes() == before.nbytes
+    assert_same(model.weight, before)
+
+
+def test_what_cannot_be_restored_is_an_error_that_spares_the_rest():
+    model = nn.BatchNorm1d(4)
+    model.table = np.zeros(2)
+    with pytest.raises(ValueError, match="read-only"):
+        Trial(model, torch.randn(8, 4)).run(lambda x: (model(x), model.eval(), model.table.setflags(write=False)))
+    assert model.training and not model.running_mean.any()
+
+
 def test_a_lazy_module_stays_lazy():
     model = nn.LazyLinear(3)
     Trial(model, torch.ones(2, 5)).run(model)
@@ -208,6 +224,9 @@ def train_wrapped(rank, folder):
         model, x = wrap(mlp(nn.ReLU, before=lambda width: [nn.BatchNorm1d(width)])), torch.randn(8, 32) + rank
         optimiser = torch.optim.SGD(model.parameters(), 0.1)
         for _ in range(3):
+            with torch.no_grad():
+                # This leaves the outermost weights gathered.
+                model(x)
             assert not is_diagnosed or len(sites(model, x, x)) == 3
             optimiser.zero_grad()
             (output := model(x)).square().mean().backward()
@@ -217,6 +236,8 @@ def train_wrapped(rank, folder):
     dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
     for wrap in nn.parallel.DistributedDataParallel, sharded:
         assert_same(trained(wrap, True), trained(wrap, False))
+    memory.SMALL_MODEL_BYTES = memory.SMALL_STORAGE_BYTES = 0
+    assert_same(trained(sharded, True), trained(sharded, False))
     with pytest.raises(ValueError, match="each rank would get different weights"):
         nt.initialize(nn.parallel.DistributedDataParallel(mlp(nn.ReLU)), torch.randn(8, 32))
     dist.destroy_process_group()

@@ -1,7 +1,6 @@
 """Looking at a model leaves it and its inputs bit for bit as they were, also when it is interrupted."""
 
 import contextlib
-import gc
 import itertools
 import random
 import sys
@@ -105,7 +104,6 @@ def test_an_interrupted_look_leaves_no_trace(look, either_size):
             with pytest.raises(KeyboardInterrupt), interrupted(point):
                 look(model, batch)
             assert (described([model, batch], with_ids)[2], process_state()[not with_ids :]) == before, (parts, point)
-    gc.collect()
 
 
 @pytest.mark.parametrize("is_interrupted", [False, True])

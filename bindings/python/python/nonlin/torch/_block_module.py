@@ -82,7 +82,12 @@ class FeedForward(nn.Module):
             # A module's attributes are slow to reach.
             if (layer := self._modules.get(name)) is not None:
                 own = layer._parameters
-                if type(layer) not in _PLAIN_LAYERS or is_intercepted(layer) or "weight" not in own or "bias" not in own:
+                if (
+                    type(layer) not in _PLAIN_LAYERS
+                    or is_intercepted(layer)
+                    or "weight" not in own
+                    or "bias" not in own
+                ):
                     return self.layer_by_layer(input)
                 matrices[name], matrices[name + "_bias"] = own["weight"], own["bias"]
         return feed_forward(self.activation, input, **matrices)

@@ -13,6 +13,7 @@ from nonlin._diagnosis_report import Report
 from .._flow import check_materialised, is_offloaded, outside_inference_mode, record_gradients
 from .._graph import RunBatch, Trial
 from .._patch.install import original_code
+from .calls import Recorder
 from .collector import Collector, report_on
 from .monitor import Monitor
 from .probe import probe
@@ -57,8 +58,10 @@ def diagnose(
     def run(run_batch: RunBatch) -> Summary:
         with original_code(collector.model), closing(with_progress(batches)) as each:
             record_gradients(collector.model)
+            recorder = Recorder(collector.model, collector.gathered)
+            recorder.attach()
             for batch in each:
-                run_batch(partial(probe, collector, loss, generator), batch)
+                run_batch(partial(probe, collector, recorder, loss, generator), batch)
         # The weights are judged as they were used: a layer may have set its own from the first batch.
         return summarise(collector.gathered)
 

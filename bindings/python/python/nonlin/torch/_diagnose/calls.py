@@ -1,7 +1,7 @@
 """Catching each activation call while the model runs."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -57,7 +57,8 @@ class Recorder(Watcher):
 
     def __init__(self, model: nn.Module, gathered: Gathered) -> None:
         super().__init__(model, lambda *_: None)
-        self._gathered, self._hooks, self._places = gathered, ExitStack(), list[Place]()
+        self._gathered, self.hooks, self._places = gathered, ExitStack(), list[Place]()
+        self._is_entered = self.has_gradient_hooks = False
         # For a model that is not itself given the mask.
         self.batch_mask: Tensor | None = None
         self.runs = Runs(Visits(gathered), self._closed)
@@ -75,22 +76,30 @@ class Recorder(Watcher):
         self.runs.visits = Visits(self._gathered)
         self._witness = Witness(self.runs.visits, self._node)
 
-    @contextmanager
-    def attached(self) -> Iterator[None]:
-        with self._hooks as hooks:
-            for module in self._gathered.names:
-                if isinstance(module, torch.jit.ScriptModule):
-                    self._witness.note_scripted(module)
-                    continue
-                hooks.enter_context(module.register_forward_pre_hook(_Hook(self._enter), with_kwargs=True))
-                hooks.enter_context(module.register_forward_hook(_Hook(self._leave), always_call=True))
-            hooks.callback(self.runs.release)
-            yield
+    def attach(self) -> None:
+        """Hooks each module, until `hooks` is closed."""
+        enter, leave = _Hook(self._enter), _Hook(self._leave)
+        for module in self._gathered.names:
+            if isinstance(module, torch.jit.ScriptModule):
+                self._witness.note_scripted(module)
+                continue
+            self.hooks.push(module.register_forward_pre_hook(enter, with_kwargs=True))
+            self.hooks.push(module.register_forward_hook(leave, always_call=True))
+
+    def __enter__(self) -> "Recorder":
+        self._is_entered = True
+        return super().__enter__()  # type: ignore[no-untyped-call, no-any-return]
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        super().__exit__(kind, error, traceback)  # type: ignore[no-untyped-call]
+        self._is_entered = False
+        if kind is None:
             with DisableTorchFunction():
                 self._end_pass()
+        self.runs.release()
 
     def _enter(self, module: nn.Module, args: Any, kwargs: dict[str, Any]) -> None:
-        if _is_recomputing() or module not in self._gathered.names:
+        if not self._is_entered or _is_recomputing() or module not in self._gathered.names:
             return
         with DisableTorchFunction():
             if not self._places:
@@ -129,6 +138,7 @@ class Recorder(Watcher):
         kwargs, name = kwargs or {}, operation_name(func)
         if _is_recomputing():
             return func(*args, **kwargs)
+        self.has_gradient_hooks |= name == "register_hook"
         if self._places and name in _ACTIVATIONS and args and self._is_stray(args[0]):
             self._add(args[0], Kind.INPUT, (), None)
         operands = {node: x for x in tensors_in((*args, *kwargs.values())) if (node := self._node(x)) is not None}
@@ -158,7 +168,7 @@ class Recorder(Watcher):
         # A sum of two unrelated tensors starts no activation, and copying its target would be costly.
         is_plain_sum = name == "add" and sum(node.expression is None for node in operands) > 1
         if name in _TAKE_PRE_ACTIVATIONS and not is_plain_sum:
-            held = {node: Held(x, node, self._hooks, x is target) for node, x in operands.items() if is_readable(x)}
+            held = {node: Held(x, node, self.hooks, x is target) for node, x in operands.items() if is_readable(x)}
         if target is not None and is_readable(target):
             for each in (*held.values(), *self.runs.held()):
                 each.keep_from(target)

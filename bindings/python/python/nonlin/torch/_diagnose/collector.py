@@ -34,8 +34,10 @@ class Collector:
     def watching(self) -> Iterator[Recorder]:
         """The caller's forward and backward passes within this are observed, and do what they always do."""
         recorder = Recorder(self.model, self.gathered)
-        with original_code(self.model), eager(), recorder.attached(), recorder:
-            yield recorder
+        with original_code(self.model), eager(), recorder.hooks:
+            recorder.attach()
+            with recorder:
+                yield recorder
 
     def report(self, *, merge_ranks: bool = False) -> Report:
         """Of all the passes so far, with the weights as they are now. To merge, every rank must call this."""

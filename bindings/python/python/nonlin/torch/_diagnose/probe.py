@@ -2,15 +2,17 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch._C import DisableTorchFunction
+from torch.autograd.function import BackwardCFunction
 from torch.autograd.graph import GradientEdge
 
 from .._flow import tensors_of
-from .._graph import copy_tensors
+from .._graph import copy_tensors, unguarded
 from .calls import Recorder
 from .collector import Collector
 from .masks import counted
@@ -55,17 +57,34 @@ def _target(loss: Callable[[Any, Any], Tensor], batch: Any) -> Any:
     return batch[-1] if is_torchs and isinstance(batch, tuple | list) else batch
 
 
+def _has_custom_backward(ends: list[Tensor]) -> bool:
+    pending = [end.grad_fn for end in ends]
+    seen = set(pending)
+    while pending:
+        if isinstance(node := pending.pop(), BackwardCFunction):
+            return True
+        for earlier, _ in node.next_functions if node else ():
+            if earlier not in seen:
+                seen.add(earlier)
+                pending.append(earlier)
+    return False
+
+
 def probe(
-    collector: Collector, loss: Callable[[Any, Any], Tensor] | None, generator: torch.Generator, batch: Any
+    collector: Collector,
+    recorder: Recorder,
+    loss: Callable[[Any, Any], Tensor] | None,
+    generator: torch.Generator,
+    batch: Any,
 ) -> None:
-    # The model may work in place on an input that the loss reads.
-    args, kwargs = copy_tensors(_arguments(collector.model, batch, loss is not None))
-    recorder = Recorder(collector.model, collector.gathered)
-    with recorder.attached(), recorder:
-        recorder.runs.edges = edges = list[GradientEdge]()
-        if isinstance(batch, Mapping):
-            with DisableTorchFunction():
-                recorder.batch_mask = counted(batch.get("attention_mask"))
+    args, kwargs = _arguments(collector.model, batch, loss is not None)
+    if loss is not None or type(batch) is not Tensor:
+        # The model may work in place on an input that the loss reads, or that came from inference mode.
+        args, kwargs = copy_tensors((args, kwargs))
+    recorder.runs.edges = edges = list[GradientEdge]()
+    recorder.runs.last_mask = None
+    recorder.batch_mask = counted(batch.get("attention_mask")) if isinstance(batch, Mapping) else None
+    with recorder:
         output = collector.model(*args, **kwargs)
         ends = tensors_of(output) if loss is None else [_checked(loss(output, _target(loss, batch)))]
         with DisableTorchFunction():
@@ -73,12 +92,15 @@ def probe(
             if loss is not None and not is_finite(ends[0]):
                 recorder.note_non_finite_loss(output)
             ends = [end for end in ends if end.requires_grad]
+            recorder.runs.edges = None
             if not (ends and edges):
                 return
             seeds = None if loss else [_random_gradient(end, recorder, generator) for end in ends]
+            # Asking for these alone leaves out the weights' gradients, which are half of the work.
+            backward = partial(torch.autograd.grad, ends, edges, seeds, allow_unused=True)
             try:
-                # Asking for these alone leaves out the weights' gradients, which are half of the work.
-                torch.autograd.grad(ends, edges, seeds, allow_unused=True)
+                # Torch's own backward formulas write to no weight.
+                backward() if recorder.has_gradient_hooks or _has_custom_backward(ends) else unguarded(backward)
             except RuntimeError as error:
                 if "use_reentrant" not in str(error):
                     raise

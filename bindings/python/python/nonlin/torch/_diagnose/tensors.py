@@ -11,18 +11,19 @@ from torch.autograd.graph import GradientEdge, get_gradient_edge, saved_tensors_
 from nonlin import _native
 
 from .._flow import Node
+from .._graph import is_wrapper, unguarded
 from .._kernels import DTYPES, extent, is_aligned, laid_out_as
 
 
 def is_readable(x: Tensor) -> bool:
     """Whether it is an ordinary dense tensor of real numbers, on any device."""
-    is_wrapped = hasattr(x, "__tensor_flatten__") or torch._C._functorch.is_functorch_wrapped_tensor(x)
+    is_wrapped = is_wrapper(x) or torch._C._functorch.is_functorch_wrapped_tensor(x)
     return x.dtype in DTYPES and x.layout == torch.strided and not (x.is_nested or x.is_meta or is_wrapped)
 
 
 def is_finite(x: Tensor) -> bool:
     # The sum is much the quicker test, but it can overflow.
-    return not is_readable(x) or math.isfinite(x.detach().sum()) or bool(x.isfinite().all())
+    return not is_readable(x) or unguarded(lambda: math.isfinite(x.detach().sum())) or bool(x.isfinite().all())
 
 
 class Held:

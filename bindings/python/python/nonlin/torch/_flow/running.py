@@ -51,7 +51,11 @@ def record_gradients(model: nn.Module) -> None:
         if isinstance(module, DistributedDataParallel):
             module.require_backward_grad_sync = False
         for weight in module._parameters.values():
-            if weight is not None and weight.is_floating_point() and not (weight.requires_grad or weight.is_inference()):
+            if (
+                weight is not None
+                and weight.is_floating_point()
+                and not (weight.requires_grad or weight.is_inference())
+            ):
                 weight.requires_grad_()
 
 

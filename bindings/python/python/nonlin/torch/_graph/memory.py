@@ -1,13 +1,15 @@
 """Saving tensors' values without doubling a large model: a large storage is copied only when it is written to."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache
-from typing import Any
+from functools import cache, partial
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, UntypedStorage
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode, _pop_mode, _push_mode
+
+_Result = TypeVar("_Result")
 
 # Small storages are copied at once, and so is a small model. That is quicker than a guard, and it also undoes writes
 # that go round the dispatcher, as NumPy's do.
@@ -17,10 +19,14 @@ SMALL_MODEL_BYTES = 16 << 20
 _STATISTICS = ("running_mean", "running_var")
 
 
+def is_wrapper(tensor: Tensor) -> bool:
+    """Whether its values are in its attributes, as a DTensor's are."""
+    return type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
+
+
 def storage_of(tensor: Tensor) -> UntypedStorage | None:
-    """None for a sparse tensor, and for a wrapper such as a DTensor, whose values are in its attributes."""
-    is_wrapper = type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
-    return None if is_wrapper or not torch._C._has_storage(tensor) else tensor.untyped_storage()
+    """None for a wrapper or a sparse tensor."""
+    return None if is_wrapper(tensor) or not torch._C._has_storage(tensor) else tensor.untyped_storage()
 
 
 def _words(storage: UntypedStorage) -> Tensor:
@@ -41,8 +47,11 @@ class Memory:
         if storage.device.type != "meta":
             self._unsaved[id(storage)] = storage, storage.nbytes()
 
+    def _storages(self) -> list[UntypedStorage]:
+        return [storage for storage, _ in (*self._unsaved.values(), *self._saved.values())]
+
     def devices(self) -> set[torch.device]:
-        return {storage.device for storage, _ in (*self._unsaved.values(), *self._saved.values())}
+        return {storage.device for storage in self._storages()}
 
     def save_small(self) -> None:
         is_small = sum(size for _, size in self._unsaved.values()) <= SMALL_MODEL_BYTES
@@ -55,20 +64,34 @@ class Memory:
         self._saved[key] = storage, _words(storage).clone()
         del self._unsaved[key]
 
+    def _before_change(self, key: int) -> None:
+        if key in self._unsaved:
+            self._written.add(key)
+            self._save(key)
+
     def before_write(self, target: Any) -> None:
         if isinstance(target, list | tuple):
             for each in target:
                 self.before_write(each)
         elif hasattr(target, "__tensor_flatten__"):
             self.before_write([getattr(target, name) for name in target.__tensor_flatten__()[0]])
-        elif isinstance(target, Tensor) and (key := id(storage_of(target))) in self._unsaved:
-            self._written.add(key)
-            self._save(key)
+        elif isinstance(target, Tensor):
+            self._before_change(id(storage_of(target)))
+
+    def _resize(self, storage: UntypedStorage, size: int) -> Any:
+        with torch._C.DisableTorchFunction():
+            self._before_change(id(storage))
+        return UntypedStorage.resize_(storage, size)
 
     def guard(self) -> AbstractContextManager[Any]:
+        for storage, _ in self._unsaved.values():
+            # FSDP frees gathered weights by resizing their storage, which no mode sees.
+            vars(storage).setdefault("resize_", partial(self._resize, storage))
         return _WriteGuard(self) if self._unsaved else nullcontext()
 
     def restore(self) -> None:
+        for storage in self._storages():
+            vars(storage).pop("resize_", None)
         for storage, values in self._saved.values():
             if storage.nbytes() != values.nbytes:
                 storage.resize_(values.nbytes)
@@ -81,15 +104,17 @@ class Memory:
 def _written_arguments(operator: Any) -> tuple[tuple[int, str], ...]:
     arguments = enumerate(operator._schema.arguments if hasattr(operator, "_schema") else ())
     return tuple(
-        (place, it.name) for place, it in arguments if it.name in _STATISTICS or (it.alias_info and it.alias_info.is_write)
+        (place, it.name)
+        for place, it in arguments
+        if it.name in _STATISTICS or (it.alias_info and it.alias_info.is_write)
     )
 
 
-class _WriteGuard(TorchDispatchMode):
+class _WriteGuard(TorchDispatchMode):  # type: ignore[no-untyped-call]
     supports_higher_order_operators = True
 
     def __init__(self, memory: Memory) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._memory = memory
 
     @classmethod
@@ -103,3 +128,14 @@ class _WriteGuard(TorchDispatchMode):
             with torch._C.DisableTorchFunction():
                 self._memory.before_write(args[place] if place < len(args) else kwargs.get(name))
         return func(*args, **kwargs)
+
+
+def unguarded(function: Callable[..., _Result], /, *args: Any, **kwargs: Any) -> _Result:
+    """A call that is known to write to no weight. It is spared the guard's 15 µs for each operation."""
+    if type(_get_current_dispatch_mode()) is not _WriteGuard:
+        return function(*args, **kwargs)
+    guard = _pop_mode()
+    try:
+        return unguarded(function, *args, **kwargs)
+    finally:
+        _push_mode(guard)

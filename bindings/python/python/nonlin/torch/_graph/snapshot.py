@@ -24,6 +24,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.jit._script import RecursiveScriptModule
 from torch.utils.data import DataLoader, Dataset
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
@@ -33,8 +34,9 @@ _Result = TypeVar("_Result")
 
 _IMMUTABLE = {type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.device, torch.Size}
 _CONCURRENT = (threading.Thread, threading.Condition, threading.Event, queue.Queue, Executor, Future)
-_FOREIGN = (type, ModuleType, IOBase, logging.Logger, logging.Handler, np.memmap, *_CONCURRENT)
+_FOREIGN: tuple[type, ...] = (type, ModuleType, IOBase, logging.Logger, logging.Handler, np.memmap, *_CONCURRENT)
 _FOREIGN += (DataLoader, Dataset, _BaseDataLoaderIter)
+_PLAIN_CONTAINERS = {dict, OrderedDict, set, list}
 _ABSENT = object()
 
 
@@ -75,6 +77,11 @@ def _restore_items(base: Any, container: Any, items: list[Any]) -> None:
         (set.update if base is set else base.extend)(container, items)
 
 
+def _clear(containers: list[Any]) -> None:
+    for container in filter(None, containers):
+        container.clear()
+
+
 def _restore_array(values: Any, saved: Any) -> None:
     values[... if isinstance(values, np.ndarray) else slice(None)] = saved
 
@@ -98,9 +105,9 @@ class _TensorState:
     def restore(self) -> None:
         tensor = self._tensor
         is_written = self._version is not None and tensor._version != self._version
-        if self._is_leaf and not tensor.is_leaf and tensor._base is None:
-            # A running mean that was updated in place has joined the graph.
-            tensor.detach_()
+        if self._is_leaf and not tensor.is_leaf:
+            # A running mean that was updated in place has joined the graph. A view cannot be detached in place.
+            tensor.detach_() if tensor._base is None else torch._C._swap_tensor_impl(tensor, tensor.detach())
         if self._data is not None and (_placement(tensor) != self._placement if self._placement else is_written):
             tensor.data = self._data
         if self._is_leaf and tensor.is_leaf:
@@ -111,7 +118,7 @@ class _TensorState:
         for before, now in zip(self.hooks, (tensor._backward_hooks, tensor._post_accumulate_grad_hooks), strict=True):
             if before is None and now:
                 now.clear()
-        if is_written:
+        if is_written and self._version is not None:
             # The caller may have a graph that saved this tensor.
             torch._C._autograd._unsafe_set_version_counter((tensor,), (self._version,))
 
@@ -122,12 +129,19 @@ class Snapshot:
     def __init__(self, root: object, *, exempt: Iterable[Tensor] = (), written: set[int] | None = None) -> None:
         self.memory = Memory(set() if written is None else written)
         self.undo: list[Callable[[], object]] = [torch.clear_autocast_cache, self.memory.restore]
+        # Most of a model's containers are its modules' empty tables of hooks, so they share a step.
+        empty: list[Any] = []
+        self.undo.append(partial(_clear, empty))
         seen: dict[int, object] = {id(tensor): tensor for tensor in exempt}
         pending = [root]
         with torch._C.DisableTorchFunction():
             self._exempt = {id(storage_of(tensor)) for tensor in exempt}
             while pending:
-                if type(it := pending.pop()) not in _IMMUTABLE and id(it) not in seen:
+                if (kind := type(it := pending.pop())) in _IMMUTABLE:
+                    continue
+                if kind in _PLAIN_CONTAINERS and not it:
+                    empty.append(it)
+                elif id(it) not in seen:
                     seen[id(it)] = it
                     pending += self._save(it)
             self.memory.save_small()
@@ -139,29 +153,44 @@ class Snapshot:
             finally:
                 self.restore()
         finally:
-            # Ctrl-C may have cut the first attempt short.
+            # Ctrl-C may have landed on the way into the first attempt.
             self.restore()
 
     def restore(self) -> None:
-        with torch._C.DisableTorchFunction():
-            while self.undo:
-                self.undo[-1]()
+        """Neither Ctrl-C nor a step that fails stops the rest. It is raised at the end."""
+        raised: list[BaseException] = []
+        while self.undo:
+            try:
+                with torch._C.DisableTorchFunction():
+                    while self.undo:
+                        self.undo[-1]()
+                        self.undo.pop()
+            except KeyboardInterrupt as interrupt:
+                raised.append(interrupt)
+            except Exception as error:
+                raised.append(error)
                 self.undo.pop()
+        if raised:
+            raise raised[0]
 
     def _save(self, it: Any) -> Iterable[Any]:
         """Saves what the object itself holds, and gives the objects that it leads to."""
-        kind = type(it)
-        if kind is dict or kind is OrderedDict or kind is set:
+        kind: Any = type(it)
+        if kind in _PLAIN_CONTAINERS:
             return self._save_contents(it, kind)
         if kind is MethodType:
             return it.__self__, it.__func__
         if kind is FunctionType or kind is partial:
-            held = chain.from_iterable(map(_unpacked, gc.get_referents(it) if kind is partial else it.__closure__ or ()))
+            held = chain.from_iterable(
+                map(_unpacked, gc.get_referents(it) if kind is partial else it.__closure__ or ())
+            )
             return [each for each in held if issubclass(type(each), (nn.Module, Tensor, MethodType, FunctionType))]
         if issubclass(kind, _FOREIGN) and not issubclass(kind, nn.Module):
             return ()
         attributes = object.__getattribute__(it, "__dict__") if kind.__dictoffset__ else {}
-        if not issubclass(kind, nn.Module) and threading.Thread in chain(*(type(v).__mro__ for v in attributes.values())):
+        if not issubclass(kind, nn.Module) and threading.Thread in chain(
+            *(type(v).__mro__ for v in attributes.values())
+        ):
             return ()
         found = [attributes, *self._save_contents(it, kind)]
         self.undo.append(partial(_restore_class, it, kind))
@@ -176,7 +205,7 @@ class Snapshot:
             base: Any = OrderedDict if issubclass(kind, OrderedDict) else dict
             keys, values = list(base.keys(it)), list(base.values(it))
             self.undo.append(partial(_restore_dict, base, it, keys, values))
-            return keys + values
+            return values if _IMMUTABLE.issuperset(map(type, keys)) else keys + values
         for base in (set, list, deque):
             if issubclass(kind, base):
                 items = list(base.__iter__(it))
@@ -186,7 +215,7 @@ class Snapshot:
             return self._save_tensor(it)
         if issubclass(kind, (tuple, frozenset)):
             return list(it)
-        if issubclass(kind, torch.jit.RecursiveScriptModule):
+        if issubclass(kind, RecursiveScriptModule):
             return self._save_scripted(it._c)
         if issubclass(kind, np.ndarray):
             if it.flags.writeable:

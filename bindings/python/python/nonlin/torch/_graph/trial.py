@@ -43,7 +43,7 @@ def _with_copies(values: Any) -> tuple[Any, list[Tensor]]:
             copies[id(tensor)] = tensor.detach().clone()
         return copies[id(tensor)]
 
-    return tree_map_only(Tensor, copy, values), [*copies.values()]
+    return copy(values) if isinstance(values, Tensor) else tree_map_only(Tensor, copy, values), [*copies.values()]
 
 
 def copy_tensors(values: Any) -> Any:
@@ -65,7 +65,8 @@ def _random_state(devices: Iterable[torch.device]) -> list[Callable[[], object]]
     ]
     # Asking for any other device's state would start that device.
     for device in devices:
-        if device.type != "cpu" and hasattr(backend := getattr(torch, device.type, None), "get_rng_state"):
+        backend: Any = getattr(torch, device.type, None)
+        if device.type != "cpu" and hasattr(backend, "get_rng_state"):
             undo.append(partial(backend.set_rng_state, backend.get_rng_state(device), device))
     return undo
 
