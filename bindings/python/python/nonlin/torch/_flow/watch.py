@@ -2,20 +2,21 @@
 
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from functools import lru_cache
 from typing import Any
 
 from torch import Tensor, nn
 from torch._C import DisableTorchFunction
+from torch.nn.functional import linear
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
+from .._graph import Trial, unguarded
 from .curves import Expression, identify
 from .graph import Flow, Kind, Node
 from .layers import is_layer, layer_call, product_axis, weight_owners
 from .operations import COMPARISONS, ELEMENTWISE, KINDS, moved_axis, named_nonlinearity
-from .running import run_untouched
+from .running import call_layer_by_layer
 
 # More operations than any written-out activation has. It bounds the cost of an expression.
 _LONGEST_EXPRESSION = 24
@@ -55,7 +56,7 @@ class Watcher(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        result = func(*args, **kwargs)
+        result = unguarded(func, *args) if func is linear and not kwargs else func(*args, **kwargs)
         if outputs := tensors_in(args[:1] if func is Tensor.__setitem__ else (result,)):
             self._record(func, args, kwargs, outputs)
         return result
@@ -172,10 +173,13 @@ def _is_step_of(node: Node, other: Node) -> bool:
 def watch(model: nn.Module, batch: Any, observe: Observer) -> Flow:
     """Run `model` once. `observe` sees each node's tensor when it is made, before anything can overwrite it."""
     watcher = Watcher(model, observe)
-    with ExitStack() as hooks:
-        hooks.enter_context(model.register_forward_pre_hook(watcher.start, with_kwargs=True, prepend=True))
+
+    def run(*args: Any, **kwargs: Any) -> None:
+        model.register_forward_pre_hook(watcher.start, with_kwargs=True, prepend=True)
         for module in filter(is_normaliser, model.modules()):
-            hooks.enter_context(module.register_forward_pre_hook(watcher.open_normalisation))
-            hooks.enter_context(module.register_forward_hook(watcher.close_normalisation, prepend=True))
-        run_untouched(model, batch, watcher)
+            module.register_forward_pre_hook(watcher.open_normalisation)
+            module.register_forward_hook(watcher.close_normalisation, prepend=True)
+        call_layer_by_layer(model, watcher, *args, **kwargs)
+
+    Trial(model, batch).run(run)
     return finished(watcher.nodes)
