@@ -59,11 +59,13 @@ def _install_all(model: nn.Module) -> tuple[dict[str, str], dict[str, str]]:
     fused_by_torch = [module for module in names if idle.torch_fuses(module)]
     unreached = {child for layer in fused_by_torch if not layer.training for child in layer.modules()}
     why_no_activations = idle.why_no_activations(model)
-    replaced, skipped = {}, {}
+    replaced: dict[nn.Module, str] = {}
+    skipped: dict[nn.Module, str] = {}
     # A block's guards hold the classes of its children, so those are patched first.
     for module in _children_first(model, set()):
         if module in unreached:
-            skipped |= {module: idle.TORCH_FUSES} if module in fused_by_torch else {}
+            if module in fused_by_torch:
+                skipped[module] = idle.TORCH_FUSES
             continue
         try:
             if (found := _replacement(module, why_no_activations)) is not None:

@@ -1,7 +1,7 @@
 """The check, at each call, that all that a replacement assumes still holds.
 
-There are some fifty conditions for a block, and a loop over them would take a third as long as a small block does. So
-they are written out as one function. Its source holds only variables and attributes' names: all else comes as arguments.
+There are some fifty conditions for a block, and a loop over them would slow a small block by a fifth. So they are
+written out as one function. Its source holds only identifiers: all other names and all values come as arguments.
 """
 
 from collections.abc import Callable
