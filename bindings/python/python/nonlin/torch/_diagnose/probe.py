@@ -1,42 +1,22 @@
-"""Running one batch forward and backward, and leaving no trace of it."""
+"""Running one batch forward and backward."""
 
 import inspect
-import random
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch._C import DisableTorchFunction
+from torch.autograd.function import BackwardCFunction
 from torch.autograd.graph import GradientEdge
-from torch.utils._pytree import tree_map_only
 
-from .._flow import untouched
+from .._flow import tensors_of
+from .._graph import copy_tensors, unguarded
 from .calls import Recorder
 from .collector import Collector
 from .masks import counted
-from .tensors import is_finite, tensors_of
-
-
-@contextmanager
-def as_found(model: nn.Module) -> Iterator[None]:
-    """Within this even a frozen model records gradients. After it the model and random state are as before."""
-    with ExitStack() as undo, torch.inference_mode(False), torch.enable_grad(), untouched(model):
-        undo.callback(random.setstate, random.getstate())
-        undo.callback(np.random.set_state, np.random.get_state())
-        for weight in model.parameters():
-            if weight.is_floating_point() and not (weight.requires_grad or weight.is_inference()):
-                undo.callback(weight.requires_grad_, False)
-                weight.requires_grad_()
-        for module in model.modules():
-            undo.callback(setattr, module, "training", module.training)
-            if isinstance(module, nn.Embedding | nn.EmbeddingBag) and module.max_norm is not None:
-                # Its forward pass rescales its own rows.
-                undo.callback(setattr, module.weight, "data", module.weight.data)
-                module.weight.data = module.weight.data.clone()
-        yield
+from .tensors import is_finite
 
 
 def _arguments(model: nn.Module, batch: Any, has_target: bool) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -77,18 +57,34 @@ def _target(loss: Callable[[Any, Any], Tensor], batch: Any) -> Any:
     return batch[-1] if is_torchs and isinstance(batch, tuple | list) else batch
 
 
+def _has_custom_backward(ends: list[Tensor]) -> bool:
+    pending = [end.grad_fn for end in ends]
+    seen = set(pending)
+    while pending:
+        if isinstance(node := pending.pop(), BackwardCFunction):
+            return True
+        for earlier, _ in node.next_functions if node else ():
+            if earlier not in seen:
+                seen.add(earlier)
+                pending.append(earlier)
+    return False
+
+
 def probe(
-    collector: Collector, batch: Any, loss: Callable[[Any, Any], Tensor] | None, generator: torch.Generator
+    collector: Collector,
+    recorder: Recorder,
+    loss: Callable[[Any, Any], Tensor] | None,
+    generator: torch.Generator,
+    batch: Any,
 ) -> None:
-    arguments = _arguments(collector.model, batch, loss is not None)
-    # The model may work on its input in place.
-    args, kwargs = tree_map_only(Tensor, lambda tensor: tensor.detach().clone(), arguments)
-    batch = tree_map_only(Tensor, lambda tensor: tensor.clone() if tensor.is_inference() else tensor, batch)
-    with collector.watching() as recorder:
-        recorder.runs.edges = edges = list[GradientEdge]()
-        if isinstance(batch, Mapping):
-            with DisableTorchFunction():
-                recorder.batch_mask = counted(batch.get("attention_mask"))
+    args, kwargs = _arguments(collector.model, batch, loss is not None)
+    if loss is not None or type(batch) is not Tensor:
+        # The model may work in place on an input that the loss reads, or that came from inference mode.
+        args, kwargs = copy_tensors((args, kwargs))
+    recorder.runs.edges = edges = list[GradientEdge]()
+    recorder.runs.last_mask = None
+    recorder.batch_mask = counted(batch.get("attention_mask")) if isinstance(batch, Mapping) else None
+    with recorder:
         output = collector.model(*args, **kwargs)
         ends = tensors_of(output) if loss is None else [_checked(loss(output, _target(loss, batch)))]
         with DisableTorchFunction():
@@ -96,12 +92,15 @@ def probe(
             if loss is not None and not is_finite(ends[0]):
                 recorder.note_non_finite_loss(output)
             ends = [end for end in ends if end.requires_grad]
+            recorder.runs.edges = None
             if not (ends and edges):
                 return
             seeds = None if loss else [_random_gradient(end, recorder, generator) for end in ends]
+            # Asking for these alone leaves out the weights' gradients, which are half of the work.
+            backward = partial(torch.autograd.grad, ends, edges, seeds, allow_unused=True)
             try:
-                # Asking for these alone leaves out the weights' gradients, which are half of the work.
-                torch.autograd.grad(ends, edges, seeds, allow_unused=True)
+                # Torch's own backward formulas write to no weight.
+                backward() if recorder.has_gradient_hooks or _has_custom_backward(ends) else unguarded(backward)
             except RuntimeError as error:
                 if "use_reentrant" not in str(error):
                     raise

@@ -3,18 +3,21 @@
 from dataclasses import dataclass
 from typing import Any
 
-from torch import Tensor, is_grad_enabled, nn
+from torch import Tensor, is_autocast_enabled, is_grad_enabled, nn
 from torch._C import _is_tracing
 from torch.compiler import is_dynamo_compiling, is_exporting
 from torch.nn import Parameter
 
+from .. import _cuda
 from .._block import feed_forward
+from .._calls import gated, gated_packed
 from .._direct import is_plain
 from .._hooks import has_global_hooks
 from . import rules
 from .activations import Identified
-from .guards import Guard, Path, guarded_modules
-from .trace import Step
+from .checkpoints import is_checkpointed
+from .guards import Guard, Path
+from .trace import Step, Trace, half, replay
 
 _ORDINARY = (Parameter, Tensor)
 
@@ -27,12 +30,17 @@ class Projection:
     transposed: bool
     half: int | None
 
+    def run(self, modules: dict[Path, Any], x: Tensor) -> Tensor:
+        y: Tensor = modules[self.path].forward(x)
+        return y if self.half is None else half(y, self.half)
+
 
 @dataclass(frozen=True, slots=True)
 class Size:
-    """The input's width, and the tokens that a call needs to gain, without and with gradients."""
+    """The input's and the hidden width, and the tokens that a CPU call needs to gain, without and with gradients."""
 
     width: int
+    hidden: int
     fewest_tokens: tuple[int, int]
 
 
@@ -43,6 +51,9 @@ class Block:
     up: Projection
     down: Projection
     dropouts: tuple[Path, ...]
+    # The original steps that it stands for.
+    steps: tuple[Step, ...]
+    has_gpu_gate: bool
     source: int
 
     def inputs(self) -> list[int]:
@@ -52,7 +63,7 @@ class Block:
         return any(modules[path].training and modules[path].p != 0 for path in self.dropouts)
 
     def weights(self, modules: dict[Path, Any]) -> dict[str, Tensor] | None:
-        """`feed_forward`'s arguments as the layers now hold them, if they are ordinary CPU tensors of one dtype."""
+        """`feed_forward`'s arguments as the layers now hold them, if they are ordinary tensors of one dtype."""
         found: dict[str, Tensor] = {}
         dtype = None
         roles = (("down", "down_bias", self.down), ("up", "up_bias", self.up), ("gate", "gate_bias", self.gate))
@@ -61,10 +72,13 @@ class Block:
                 continue
             parameters = modules[projection.path]._parameters
             weight, bias = parameters.get("weight"), parameters.get("bias", False)
-            if type(weight) not in _ORDINARY or not weight.is_cpu or (found and weight.dtype != dtype):
+            if type(weight) not in _ORDINARY:
                 return None
-            dtype = weight.dtype
-            weight = weight.T if projection.transposed else weight
+            if dtype is None:
+                dtype = weight.dtype
+            elif weight.dtype != dtype:
+                return None
+            weight = weight.t() if projection.transposed else weight
             found[role] = weight if projection.half is None else weight.chunk(2)[projection.half]
             if bias is not None:
                 if type(bias) not in _ORDINARY or bias.dtype != dtype:
@@ -74,6 +88,35 @@ class Block:
 
     def compute(self, x: Tensor, weights: dict[str, Tensor]) -> Tensor:
         return feed_forward(self.activation.name, x, **weights, **self.activation.parameters)
+
+    def compute_or_replay(self, x: Tensor, weights: dict[str, Tensor], modules: dict[Path, Any]) -> Tensor:
+        """An earlier layer may give anything, and torch broadcasts some shapes that are no block's."""
+        if self.source and (type(x) not in _ORDINARY or x.dtype != weights["down"].dtype):
+            return self.original(x, modules)
+        try:
+            return self.compute(x, weights)
+        except ValueError:
+            return self.original(x, modules)
+
+    def packed_layout(self) -> str | None:
+        """How gate and value lie in one layer's output, if they are its two halves."""
+        if self.gate is None or self.gate.path != self.up.path or {self.gate.half, self.up.half} != {0, 1}:
+            return None
+        return "value_first" if self.gate.half else "gate_first"
+
+    def compute_on_gpu(self, x: Tensor, modules: dict[Path, Any]) -> Tensor:
+        """torch's matrix products around nonlin's gate."""
+        if self.gate is None or not self.has_gpu_gate:
+            return self.original(x, modules)
+        name, parameters = self.activation.name, self.activation.parameters
+        if (layout := self.packed_layout()) is not None:
+            hidden = gated_packed(name, modules[self.up.path].forward(x), layout=layout, **parameters)
+        else:
+            hidden = gated(name, self.gate.run(modules, x), self.up.run(modules, x), **parameters)
+        return self.down.run(modules, hidden)
+
+    def original(self, x: Tensor, modules: dict[Path, Any]) -> Tensor:
+        return replay(self.steps, modules, {self.source: x})[self.steps[-1].number]
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,14 +128,16 @@ class Rewritten:
     steps: tuple[tuple[int, Step | Block, tuple[int, ...]], ...]
     blocks: tuple[tuple[int, Block], ...]
     result: int
-    guards: tuple[Guard, ...]
+    guard: Guard
+    inside: tuple[Path, ...]
     size: Size
+    # Then its steps are known only for an input and weights of one dtype.
+    reads_dtype: bool
     arity = 1
 
     @staticmethod
-    def of(
-        method: str, steps: dict[int, Step | Block], result: int, guards: tuple[Guard, ...], sizes: list[Size]
-    ) -> "Rewritten":
+    def of(method: str, steps: dict[int, Step | Block], traced: Trace, sizes: list[Size]) -> "Rewritten":
+        result = traced.result
         last_use = {value: number for number, step in steps.items() for value in step.inputs() if value != result}
         listed = tuple(
             (number, step, tuple({value for value in step.inputs() if last_use.get(value) == number}))
@@ -100,48 +145,84 @@ class Rewritten:
         )
         blocks = tuple((number, step) for number, step in steps.items() if isinstance(step, Block))
         fewest = max(size.fewest_tokens for size in sizes)
-        return Rewritten(method, listed, blocks, result, guards, Size(sizes[0].width, fewest))
+        hidden = [size.hidden for size, (_, block) in zip(sizes, blocks, strict=True) if block.has_gpu_gate]
+        size = Size(sizes[0].width, min(hidden, default=0), fewest)
+        called = {step.target for step in steps.values() if isinstance(step, Step)}
+        inside = tuple(path for path in traced.assumptions.bypassed if path not in called)
+        return Rewritten(
+            method, listed, blocks, result, traced.assumptions.guard(method), inside, size, traced.read_dtype
+        )
 
     def describe(self, module: nn.Module) -> str:
-        modules = guarded_modules(module, self.guards) or {}
+        modules = self.guard(module) or {}
         return ", ".join(
-            f"{'plain' if block.gate is None else 'gated'} {block.activation.describe(module)} block"
+            f"{'plain' if block.gate is None else 'gated'} {block.activation} block"
+            + (" (only its gate, on the GPU)" if _cuda.is_on_gpu(modules[block.down.path].weight) else "")
             + (" (idle while its dropout is active)" if block.drops(modules) else "")
             for _, block in self.blocks
         )
 
     def run(self, module: nn.Module, /, *args: Any) -> Tensor | None:
         x: Tensor = args[0]
+        is_compiling = is_dynamo_compiling()
         # Exporters and tracers get the original operations, which they all know.
-        if type(x) not in _ORDINARY or x.is_nested or (is_exporting() if is_dynamo_compiling() else _is_tracing()):
+        if type(x) not in _ORDINARY or x.is_nested or (is_exporting() if is_compiling else _is_tracing()):
             return None
         # Size comes first, to keep small calls cheap.
         width, (fewest, fewest_with_grad) = self.size.width, self.size.fewest_tokens
-        tokens = x.numel() // width if x.shape[-1:] == (width,) else x.shape[0] if x.dim() else 1
-        if tokens < fewest or has_global_hooks():
+        shape = x.shape
+        tokens = 1 if not shape else x.numel() // width if shape[-1] == width else shape[0]
+        if _cuda.is_on_gpu(x):
+            return self._run_on_gpu(module, x) if rules.gpu_gate_gains(tokens * self.size.hidden, x) else None
+        if tokens < fewest or (tokens < fewest_with_grad and x.requires_grad and is_grad_enabled()):
             return None
-        modules = guarded_modules(module, self.guards)
-        if modules is None:
+        if (modules := self._modules(module, is_compiling)) is None:
             return None
         weights = {}
         for number, block in self.blocks:
-            found = None if block.dropouts and block.drops(modules) else block.weights(modules)
-            if found is None:
+            if (found := block.weights(modules)) is None:
                 return None
-            down = found["down"]
-            if block.source == 0 and x.dtype != down.dtype:
+            dtype = (down := found["down"]).dtype
+            if x.dtype != dtype and (block.source == 0 or self.reads_dtype):
                 return None
-            if not (rules.dtype_gains(down.dtype) and (is_dynamo_compiling() or is_plain(down))):
+            if not (rules.dtype_gains(dtype) and (down.is_cpu if is_compiling else is_plain(down))):
                 return None
-            if tokens < fewest_with_grad and is_grad_enabled() and (x.requires_grad or down.requires_grad):
+            if tokens < fewest_with_grad and down.requires_grad and is_grad_enabled():
                 return None
+            if len(self.steps) == 1 and self.result == number:
+                return block.compute_or_replay(x, found, modules)
             weights[number] = found
+        return self._run_steps(x, modules, weights)
+
+    def _modules(self, root: nn.Module, is_compiling: bool) -> dict[Path, Any] | None:
+        """The module at each path, unless the call needs the original code."""
+        if has_global_hooks() or (not is_compiling and is_checkpointed()):
+            return None
+        if (modules := self.guard(root)) is not None:
+            for _, block in self.blocks:
+                if block.dropouts and block.drops(modules):
+                    return None
+        return modules
+
+    def _run_on_gpu(self, module: nn.Module, x: Tensor) -> Tensor | None:
+        if not self.size.hidden or (modules := self._modules(module, False)) is None:
+            return None
+        for _, block in self.blocks if self.reads_dtype else ():
+            weights = block.weights(modules)
+            if weights is None or weights["down"].dtype != x.dtype or is_autocast_enabled(x.device.type):
+                return None
+        return self._run_steps(x, modules, None)
+
+    def _run_steps(self, x: Tensor, modules: dict[Path, Any], weights: dict[int, dict[str, Tensor]] | None) -> Tensor:
+        """There are no `weights` on a GPU, where the layers themselves run."""
         values = {0: x}
         for number, step, spent in self.steps:
-            if isinstance(step, Block):
-                values[number] = step.compute(values[step.source], weights[number])
-            else:
+            if not isinstance(step, Block):
                 values[number] = step.run(modules, values)
+            elif weights is None:
+                values[number] = step.compute_on_gpu(values[step.source], modules)
+            else:
+                values[number] = step.compute_or_replay(values[step.source], weights[number], modules)
             for value in spent:
                 del values[value]
         return values[self.result]
