@@ -52,11 +52,11 @@ pub fn run(args: &Args) -> Result<()> {
     let header = job.output_header();
     let path = &args.output;
     atomic::write(path, |file| with_element_type!(header.dtype, stream(job, file, path)))?;
-    if args.json {
+    let text = if args.json {
         let output = path.to_string_lossy();
-        report::print_json(&json!({ "output": output, "dtype": header.dtype.name(), "shape": header.shape }))
+        report::json_text(&json!({ "output": output, "dtype": header.dtype.name(), "shape": header.shape }))
     } else {
-        let shape = shape_text(&header.shape);
-        report::print(&format!("wrote {}: {}, shape {shape}", path.display(), header.dtype))
-    }
+        format!("wrote {}: {}, shape {}", report::shown_path(path), header.dtype, shape_text(&header.shape))
+    };
+    report::print_beside(path, &text)
 }

@@ -147,7 +147,7 @@ fn to_text(input: &Reader, len: usize, rows: &[Row]) -> String {
          error: the worst of {} results, in units in the last place of the true one.",
         nonlin::isa(),
         input.header.dtype,
-        input.name,
+        nonlin_lab::page::printable(&input.name),
         report::numeric_table(&header, cells.collect()),
         checked_len(len),
     )

@@ -108,10 +108,11 @@ fn conduct(args: &Args, study: Study) -> Result<Report> {
     bar.tick();
     let mut found = trainer::compare(&data, &recipe, study, move || bar.inc(1))?;
     found.notes.extend(account::notes(&data, origin.as_ref(), &recipe));
-    if args.json {
-        report::print_json(&account::to_json(&found, &data, origin.as_ref(), &recipe))?;
+    let text = if args.json {
+        report::json_text(&account::to_json(&found, &data, origin.as_ref(), &recipe))
     } else {
-        report::print(found.to_string().trim_end())?;
-    }
+        found.to_string().trim_end().to_owned()
+    };
+    args.html.as_ref().map_or_else(|| report::print(&text), |page| report::print_beside(page, &text))?;
     Ok(found)
 }

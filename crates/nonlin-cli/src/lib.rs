@@ -19,7 +19,9 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+pub use atomic::write_bytes;
 use clap::Parser;
+use nonlin_lab::page::printable;
 
 const SUCCESS: u8 = 0;
 const FAILURE: u8 = 1;
@@ -59,10 +61,16 @@ pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
     }
     match Command::try_parse_from(args) {
         Ok(command) => execute(command).unwrap_or_else(|error| explain(&error)),
+        Err(help) if !help.use_stderr() => {
+            let _ = help.print();
+            SUCCESS
+        }
         Err(usage) => {
+            // The message quotes the arguments, which a shell may have taken from file names.
+            let lines: Vec<_> = usage.to_string().split('\n').map(printable).collect();
             // With the stream closed there is nobody left to tell.
-            let _ = usage.print();
-            if usage.use_stderr() { BAD_USAGE } else { SUCCESS }
+            let _ = write!(io::stderr(), "{}", lines.join("\n"));
+            BAD_USAGE
         }
     }
 }
@@ -86,6 +94,6 @@ fn execute(command: Command) -> anyhow::Result<u8> {
 }
 
 fn explain(error: &anyhow::Error) -> u8 {
-    let _ = writeln!(io::stderr(), "error: {error:#}");
+    let _ = writeln!(io::stderr(), "error: {}", printable(&format!("{error:#}")));
     FAILURE
 }

@@ -1,6 +1,5 @@
 //! `nonlin plot`: values and derivatives, side by side, as SVG.
 
-use std::io::Write;
 use std::ops::Range;
 use std::path::PathBuf;
 
@@ -68,13 +67,14 @@ pub fn run(args: &Args) -> Result<()> {
         curves.push(curve);
     }
     let svg = draw(&x, &labels, &curves)?;
-    atomic::write(path, |file| file.write_all(svg.as_bytes()).with_context(|| atomic::cannot_write(path)))?;
-    if args.json {
+    atomic::write_bytes(path, svg.as_bytes()).with_context(|| atomic::cannot_write(path))?;
+    let text = if args.json {
         let output = path.to_string_lossy();
-        report::print_json(&json!({ "output": output, "curves": labels, "from": args.from, "to": args.to }))
+        report::json_text(&json!({ "output": output, "curves": labels, "from": args.from, "to": args.to }))
     } else {
-        report::print(&format!("wrote {}", path.display()))
-    }
+        format!("wrote {}", report::shown_path(path))
+    };
+    report::print_beside(path, &text)
 }
 
 fn sample_points(from: f64, to: f64) -> Result<Vec<f64>> {

@@ -1,22 +1,52 @@
 //! What every subcommand prints with: tables, JSON and standard output.
 
 use std::io::{self, Write};
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use comfy_table::{CellAlignment, Table, presets};
+use nonlin_lab::page::{printable, steers_a_terminal};
 use serde_json::{Value, json};
 
-/// Prints `text` and a newline. A reader that has stopped listening, as `head` does, is no fault.
+use crate::atomic;
+
+/// Prints `text` and a newline.
 pub fn print(text: &str) -> Result<()> {
-    let mut stdout = io::stdout().lock();
-    match writeln!(stdout, "{text}").and_then(|()| stdout.flush()) {
+    print_to(io::stdout(), text).context("cannot write to standard output")
+}
+
+/// The same for a command that writes a file. If that file is standard output, this goes to standard error.
+pub fn print_beside(file: &Path, text: &str) -> Result<()> {
+    if atomic::is_stdout(file) { Ok(print_to(io::stderr(), text)?) } else { print(text) }
+}
+
+/// A reader that has stopped listening, as `head` does, is no fault.
+fn print_to(mut stream: impl Write, text: &str) -> io::Result<()> {
+    match writeln!(stream, "{text}").and_then(|()| stream.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        result => result.context("cannot write to standard output"),
+        result => result,
     }
 }
 
 pub fn print_json(report: &Value) -> Result<()> {
-    print(&format!("{report:#}"))
+    print(&json_text(report))
+}
+
+/// JSON may hold some of the characters that steer a terminal as they are. Here they are all escaped.
+pub fn json_text(report: &Value) -> String {
+    let mut text = String::new();
+    for character in format!("{report:#}").chars() {
+        if character != '\n' && steers_a_terminal(character) {
+            text += &format!("\\u{:04x}", u32::from(character));
+        } else {
+            text.push(character);
+        }
+    }
+    text
+}
+
+pub fn shown_path(path: &Path) -> String {
+    printable(&path.to_string_lossy())
 }
 
 /// JSON has no infinity or NaN, so those become the strings "inf", "-inf" and "NaN".

@@ -4,24 +4,31 @@
 
 mod categories;
 mod cell;
+mod header;
+mod hidden_rows;
+mod lines;
 mod plan;
+mod records;
 mod sheet;
 mod survey;
 mod target;
+mod text;
 mod totals;
 
+use std::num::NonZeroUsize;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use categories::Categories;
-pub use cell::shown;
-use cell::{Decimal, trimmed};
+use cell::Decimal;
+pub use cell::{listed, shown};
 use encoding_rs::{Encoding, UTF_8};
+pub use lines::{Lines, Reason};
 use nonlin::Task;
 use nonlin_lab::trainer::Dataset;
 use plan::{Plan, Reading};
+use records::Quotes;
 use sheet::Sheet;
-pub use sheet::listed;
 
 /// Rows times features: 4 GiB of f32.
 const MOST_NUMBERS: usize = 1 << 30;
@@ -46,6 +53,12 @@ pub struct Options {
     /// The decimal mark, where 1,234 or 1.234 could be read either way
     #[arg(long, value_name = "MARK", requires = "table")]
     decimal: Option<Decimal>,
+    /// The line that the header is on [default: found from the target's name]
+    #[arg(long, value_name = "LINE", requires = "table")]
+    header: Option<NonZeroUsize>,
+    /// What a quote at the start of a cell is, where it could be either
+    #[arg(long, value_name = "KIND", requires = "table")]
+    quotes: Option<Quotes>,
     /// The encoding of a file with no byte-order mark [default: utf-8]
     #[arg(long, value_name = "NAME", requires = "table", value_parser = parse_encoding)]
     encoding: Option<&'static Encoding>,
@@ -68,8 +81,10 @@ pub struct Origin {
     pub left_out_columns: Vec<(String, &'static str)>,
     /// Each with two spellings that were taken for one category.
     pub merged: Vec<(String, String)>,
+    /// Each with a word that was taken for a missing value.
+    pub missing_words: Vec<(String, String)>,
     pub filled_cells: usize,
-    pub left_out_rows: usize,
+    pub lines: Lines,
     /// The lines of the rows that were left out as totals.
     pub totals_rows: Vec<usize>,
 }
@@ -79,17 +94,16 @@ pub fn read(path: &Path, options: &Options) -> Result<(Dataset, Origin)> {
         options.task != Some(Task::MultiLabel),
         "one target column cannot pose a multi_label task: expected binary, multi_class or regression"
     );
-    let read = || parse(&sheet::decode(path, options.encoding.unwrap_or(UTF_8))?, options);
+    let read = || parse(&text::decode(path, options.encoding.unwrap_or(UTF_8))?, options);
     read().with_context(|| format!("cannot read {}", path.display()))
 }
 
 fn parse(text: &str, options: &Options) -> Result<(Dataset, Origin)> {
-    let sheet = Sheet::new(text, options.target.as_deref())?;
+    let sheet = Sheet::new(text, options)?;
     let plan = Plan::new(&sheet, options)?;
     let target_name = sheet.names[plan.target].clone();
     let mut origin =
-        Origin { target: target_name, left_out_rows: plan.rows_without_target, ..Origin::default() };
-    origin.totals_rows = plan.totals.iter().rev().map(|&row| sheet.line(row)).collect();
+        Origin { target: target_name, lines: Lines::new(text, sheet.start), ..Origin::default() };
 
     // Features go in the order of their names, so that moving a column changes no figure.
     let mut columns: Vec<_> = (0..sheet.names.len()).collect();
@@ -108,16 +122,38 @@ fn parse(text: &str, options: &Options) -> Result<(Dataset, Origin)> {
 
     let mut numbers = Vec::with_capacity(checked_size(plan.rows, numeric.len())?);
     let mut values = Vec::new();
-    sheet.for_each_row(|row, record| {
-        let cell = |column: usize| trimmed(&record[column]);
-        if !plan.is_absent(cell(plan.target)) && !plan.totals.contains(&row) {
-            values.extend(target_decimal.and_then(|decimal| cell::number(cell(plan.target), decimal)));
-            numbers.extend(numeric.iter().map(|&(column, decimal, extent)| {
-                cell::number(cell(column), decimal).map_or(f32::NAN, |value| extent.narrow(value))
-            }));
-            worded.iter_mut().for_each(|(column, categories)| categories.push(cell(*column)));
+    let worded_target = worded.iter().position(|(column, _)| *column == plan.target);
+    sheet.for_each_record(|record, reason| {
+        let reason = reason
+            .or_else(|| plan.totals.contains(&record.span.start).then_some(Reason::Totals))
+            .or_else(|| (plan.is_absent)(record.cell(plan.target)).then_some(Reason::NoTarget));
+        let line = origin.lines.add(text, &record.span, reason);
+        match (reason, worded_target) {
+            (None, _) => {
+                values.extend(
+                    target_decimal.and_then(|decimal| cell::number(record.cell(plan.target), decimal)),
+                );
+                numbers.extend(numeric.iter().map(|&(column, decimal, extent)| {
+                    cell::number(record.cell(column), decimal).map_or(f32::NAN, |value| extent.narrow(value))
+                }));
+                worded.iter_mut().for_each(|(column, categories)| categories.push(record.cell(*column)));
+            }
+            (Some(Reason::Totals), _) => origin.totals_rows.push(line),
+            (Some(Reason::NoTarget), Some(index)) => {
+                _ = worded[index].1.note_missing(record.cell(plan.target))
+            }
+            _ => {}
         }
+        Ok(())
     })?;
+    origin.lines.finish(text);
+    let shape = hidden_rows::Shape { sheet: &sheet, plan: &plan, worded: &worded };
+    if options.header.is_none() {
+        shape.check_header()?;
+    }
+    if options.quotes.is_none() && origin.lines.has_records_of_several {
+        shape.check_quotes()?;
+    }
     origin.filled_cells = numbers.iter().filter(|number| number.is_nan()).count();
 
     let (mut target_words, mut coded) = (None, Vec::new());
@@ -129,6 +165,7 @@ fn parse(text: &str, options: &Options) -> Result<(Dataset, Origin)> {
             origin.left_out_columns.push((name, "it has too many different words for categories"));
         } else {
             origin.merged.extend(categories.merged.take().map(|spellings| (name.clone(), spellings)));
+            origin.missing_words.extend(categories.missing.take().map(|word| (name.clone(), word)));
             if column == plan.target {
                 target_words = Some(categories);
             } else {

@@ -164,7 +164,12 @@ fn permissions_and_links_are_those_of_a_plain_write() {
     folder.refuses("apply relu x.npy -o y.npy", "read-only");
 
     symlink("missing.npy", folder.path("dangling.npy")).unwrap();
-    folder.refuses("apply relu x.npy -o dangling.npy", "link to nothing");
+    folder.run("apply identity x.npy -o dangling.npy");
+    folder.assert_holds("missing.npy", &[4], &x);
+    assert!(folder.path("link.npy").is_symlink() && folder.path("dangling.npy").is_symlink());
+
+    symlink("loop.npy", folder.path("loop.npy")).unwrap();
+    folder.refuses("apply relu x.npy -o loop.npy", "form a loop");
     folder.refuses("apply relu x.npy -o new/", "names a folder");
 }
 

@@ -104,6 +104,40 @@ fn arguments_that_do_not_fit() {
     }
 }
 
+#[cfg(unix)]
+#[test]
+fn names_and_cells_cannot_steer_a_terminal() {
+    use common::table::{QUICK, clean, with_cell};
+
+    let (folder, name) = (Folder::new(), "a\x1b[2J\u{9b}\u{202e}\x7f\x07");
+    folder.save(&format!("{name}.npy"), "<f4", false, &[4], &values(&[4], 1));
+    folder.write("bad.npy", &framed(3, &format!("{{'{name}': 1}}")));
+    folder.write("t.csv", clean().replace("colour", name).replace("true", name).as_bytes());
+    folder.write("bad.csv", with_cell(1, name).as_bytes());
+    for line in [
+        format!("apply relu {name}.npy -o {name}.npy"),
+        format!("apply {name} {name}.npy -o y.npy"),
+        format!("apply relu {name} -o y.npy"),
+        "apply relu bad.npy -o y.npy".to_owned(),
+        format!("bench {name}.npy"),
+        format!("plot relu -o {name}.svg"),
+        format!("width 8 {name}"),
+        format!("compare t.csv --target label {QUICK}"),
+        "compare t.csv".to_owned(),
+        "compare bad.csv --target label".to_owned(),
+    ] {
+        for line in [format!("{line} --json"), line] {
+            let output = folder.command(&line).output().unwrap();
+            let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+            assert!(
+                text.contains("202e") && !text.contains(|c: char| name.contains(c) && !c.is_ascii_graphic()),
+                "{text:?}"
+            );
+        }
+    }
+    assert_eq!(folder.json(&format!("plot relu -o {name}.svg"))["output"], format!("{name}.svg"));
+}
+
 #[test]
 fn a_bad_environment_is_named() {
     let output = Folder::new().command("list").env("NONLIN_ISA", "sse9").output().unwrap();

@@ -2,61 +2,19 @@
 
 mod common;
 
-use common::{Folder, values};
+use common::Folder;
+use common::table::{HEADER, QUICK, cells, clean, joined, refuses, rewritten, study, with_cell};
 use serde_json::{Value, json};
 
-const QUICK: &str = "--activations relu,swiglu --seeds 2 --learning-rates 0.02 --width 8 --steps 30";
-const HEADER: [&str; 4] = ["size", "weight", "colour", "label"];
-
-/// Two numbers, a category and a yes or no.
-fn cells() -> Vec<Vec<String>> {
-    let row = |pair: &[f64]| {
-        let (colour, label) = (["red", "dark blue", "grün"][pair[1].abs() as usize % 3], pair[0] > 0.0);
-        vec![
-            pair[0].to_string(),
-            (5000.25 + 64.0 * pair[1]).to_string(),
-            colour.to_owned(),
-            label.to_string(),
-        ]
-    };
-    [HEADER.map(str::to_owned).to_vec()].into_iter().chain(values(&[40, 2], 1).chunks(2).map(row)).collect()
-}
-
-fn joined(rows: &[Vec<String>], separator: &str) -> String {
-    rows.iter().map(|row| row.join(separator) + "\n").collect()
-}
-
-fn clean() -> String {
-    joined(&cells(), ",")
-}
-
-/// The clean table, with a column's cells rewritten from their index and text.
-fn rewritten(column: usize, rewrite: impl Fn(usize, &str) -> String) -> String {
-    let mut rows = cells();
-    rows[1..].iter_mut().enumerate().for_each(|(index, row)| row[column] = rewrite(index, &row[column]));
-    joined(&rows, ",")
-}
-
-/// The clean table, with another cell in the fifth row of the file.
-fn with_cell(column: usize, cell: &str) -> String {
-    rewritten(column, |index, old| if index == 3 { cell } else { old }.to_owned())
-}
-
-/// The report, without its timings.
-fn study(table: impl AsRef<[u8]>, flags: &str) -> Value {
-    let folder = Folder::new();
-    folder.write("t.csv", table.as_ref());
-    let mut report = folder.json(&format!("compare t.csv --target label {QUICK} {flags}"));
-    for arm in report["arms"].as_array_mut().unwrap() {
-        (arm["seconds"], arm["latency"]) = (Value::Null, Value::Null);
-    }
+/// The report, without its account of the file's lines and spellings.
+fn result(table: impl AsRef<[u8]>) -> Value {
+    let mut report = study(table, "");
+    report["notes"]
+        .as_array_mut()
+        .unwrap()
+        .retain(|note| !["\"The file has", "\"In `"].iter().any(|start| note.to_string().starts_with(start)));
+    (report["lines"], report["other_lines"]) = (Value::Null, Value::Null);
     report
-}
-
-fn refuses(table: impl AsRef<[u8]>, flags: &str, cause: &str) {
-    let folder = Folder::new();
-    folder.write("t.csv", table.as_ref());
-    folder.refuses(&format!("compare t.csv --target label {QUICK} {flags}"), cause);
 }
 
 #[test]
@@ -78,6 +36,8 @@ fn a_saved_table_gives_the_clean_report() {
         &joined(&reversed, ","),
         &format!("\u{feff}{clean}"),
         &format!("label\nTarget,label\n\n{clean}"),
+        &format!("Target,label,,\nRows,40,,\n\"Made by\nus\",,,\n{clean}"),
+        &format!("{clean}{}\n", HEADER.join(",").to_uppercase()),
         &clean.replace('\n', "\r"),
         &clean.replace('\n', ",,\n \n,,,,,\n\n"),
         &clean.replace('ü', "u\u{308}").replace('-', "−"),
@@ -86,7 +46,7 @@ fn a_saved_table_gives_the_clean_report() {
         clean.trim_end(),
         quoted.strip_suffix('"').unwrap(),
     ] {
-        assert_eq!(study(table, ""), expected, "{table}");
+        assert_eq!(result(table), result(&clean), "{table}");
     }
     let utf16: Vec<_> =
         format!("\u{feff}{}", joined(&rows, "\t")).encode_utf16().flat_map(u16::to_le_bytes).collect();
@@ -100,9 +60,9 @@ fn a_saved_table_gives_the_clean_report() {
 #[test]
 fn empty_cells_and_rows_without_a_target_are_counted() {
     for (column, spellings) in [(0, &["NA", "n/a", "NaN", "?", "#N/A", "-", "None"][..]), (2, &["null"])] {
-        let expected = study(with_cell(column, ""), "");
+        let expected = result(with_cell(column, ""));
         assert_eq!(expected["filled_cells"], 1);
-        spellings.iter().for_each(|cell| assert_eq!(study(with_cell(column, cell), ""), expected, "{cell}"));
+        spellings.iter().for_each(|cell| assert_eq!(result(with_cell(column, cell)), expected, "{cell}"));
     }
     let numeric = rewritten(3, |index, _| format!("{index}.5"));
     for (table, absent) in [(clean(), ""), (clean(), "NA"), (numeric, "-")] {
@@ -133,6 +93,47 @@ fn closing_totals_are_left_out_and_named() {
     ] {
         assert_eq!(study(&data, "")["totals_rows"], json!([]), "{data}");
     }
+}
+
+#[test]
+fn subtotals_are_left_out_or_asked_about() {
+    let numeric = rewritten(3, |index, _| format!("{index}.5"));
+    let with = |first: &str, end: &str| numeric.replace(",19.5\n", &format!(",19.5\n{first}\n")) + end;
+    for (table, lines) in [
+        (with("Subtotal,,,200", "Subtotal,,,600\nTotal,,,800\n"), json!([22, 43, 44])),
+        (with("East Total,,,200", "West Total,,,600\nGrand Total,,,800\n"), json!([22, 43, 44])),
+        (with("Total,,,200", "Total,,,600\nTotal,,,800\n"), json!([22, 43, 44])),
+        (with("Total east,,,200", ""), json!([22])),
+    ] {
+        let report = study(&table, "");
+        assert_eq!(
+            (&report["totals_rows"], &report["arms"]),
+            (&lines, &study(&numeric, "")["arms"]),
+            "{table}"
+        );
+    }
+    refuses(with("Subtotal,,,7", ""), "", "row 22: this is labelled as a total");
+    refuses(with("East total,,,200", "West total,,,5\n"), "", "row 43: this is labelled as a total");
+    assert_eq!(study(with("Subtotal,,,7", ""), "--categories size")["rows"], 41);
+}
+
+#[test]
+fn a_word_for_a_missing_value_can_be_a_category() {
+    let regions = |column| rewritten(column, |index, _| ["EU", "NA", "AS", "null"][index % 4].to_owned());
+    let report = study(regions(3), "--categories label");
+    assert_eq!((&report["rows"], &report["classes"]), (&json!(40), &json!(["AS", "EU", "NA", "null"])));
+    let report = study(regions(2), "--categories colour");
+    assert_eq!((&report["features"], &report["filled_cells"]), (&json!(6), &json!(0)));
+    for column in [2, 3] {
+        assert!(study(regions(column), "")["notes"].to_string().contains("`NA` is read as a missing value"));
+    }
+}
+
+#[test]
+fn a_superscript_is_not_a_digit() {
+    refuses(with_cell(1, "10³"), "", "row 5, column `weight`: `10³` is not a finite number");
+    let table = rewritten(3, |index, _| ["m2", "m²", "m₂"][index % 3].to_owned());
+    assert_eq!(study(table, "")["classes"], json!(["m2", "m²", "m₂"]));
 }
 
 #[test]
@@ -283,6 +284,19 @@ fn the_page_is_checked_first_and_keeps_the_table_as_text() {
     assert!(folder.run(&format!("compare t.csv --target label {QUICK} --html page.html")).contains("swiglu"));
     let page = String::from_utf8(folder.read("page.html")).unwrap();
     assert!(page.contains("&lt;script&gt;") && !page.contains("<script>"));
+}
+
+#[test]
+fn copies_of_a_row_stay_on_one_side_of_a_split() {
+    // The target is noise, so only a network that has seen a row can predict it.
+    let numbers = common::values(&[60, 7], 4);
+    let row = |row: &[f64]| row.iter().map(f64::to_string).collect::<Vec<_>>().join(",") + "\n";
+    let rows: String = numbers.chunks(7).map(row).collect();
+    let folder = Folder::new();
+    folder.write("t.csv", format!("a,b,c,d,e,f,label\n{}", rows.repeat(5)).as_bytes());
+    let report = folder.json("compare t.csv --target label --activations relu --seeds 3 --learning-rates 0.02 --width 8 --steps 300");
+    assert_eq!((&report["rows"], &report["repeated_rows"]), (&json!(300), &json!(240)));
+    assert!(report["arms"][0]["mean"].as_f64().unwrap() > 0.9, "{}", report["arms"][0]["mean"]);
 }
 
 #[test]

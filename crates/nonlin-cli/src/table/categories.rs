@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use unicode_normalization::UnicodeNormalization;
+
 use super::cell::{self, shown};
 
 /// The most classes of a target. Past this many values, a column's new ones are no longer told apart.
@@ -14,25 +16,48 @@ pub struct Categories {
     codes: Vec<Option<u16>>,
     /// Two spellings that were taken for one category.
     pub merged: Option<String>,
+    /// A word, such as `NA`, that was taken for a missing value.
+    pub missing: Option<String>,
 }
 
 impl Categories {
     pub fn new(is_exact: bool) -> Self {
-        Self { is_exact, known: HashMap::new(), codes: Vec::new(), merged: None }
+        Self { is_exact, known: HashMap::new(), codes: Vec::new(), merged: None, missing: None }
+    }
+
+    /// A cell's spelling, and the form in which spellings are compared.
+    fn forms(&self, cell: &str) -> (String, String) {
+        if self.is_exact {
+            let spelling = if cell.is_ascii() { cell.to_owned() } else { cell.nfc().collect() };
+            return (spelling.clone(), spelling);
+        }
+        let spelling = cell::normalised(cell);
+        (spelling.to_string(), spelling.trim_end_matches('.').to_lowercase())
+    }
+
+    /// Whether a cell is missing. A word that is taken so is kept for the report.
+    pub fn note_missing(&mut self, cell: &str) -> bool {
+        let is_missing = cell.is_empty() || !self.is_exact && cell::is_missing(cell);
+        if is_missing && !cell.is_empty() {
+            self.missing.get_or_insert_with(|| shown(cell));
+        }
+        is_missing
     }
 
     pub fn push(&mut self, cell: &str) {
-        if cell::is_missing(cell) || self.count() > MOST_CLASSES {
+        if self.note_missing(cell) || self.count() > MOST_CLASSES {
             return self.codes.push(None);
         }
-        let (spelling, next) = (cell::normalised(cell), self.count() as u16);
-        let key =
-            if self.is_exact { spelling.to_string() } else { spelling.trim_end_matches('.').to_lowercase() };
-        let (code, first) = self.known.entry(key).or_insert_with(|| (next, spelling.to_string()));
+        let ((spelling, key), next) = (self.forms(cell), self.count() as u16);
+        let (code, first) = self.known.entry(key).or_insert_with(|| (next, spelling.clone()));
         if self.merged.is_none() && *first != spelling {
             self.merged = Some(format!("{} and {}", shown(first), shown(cell)));
         }
         self.codes.push(Some(*code));
+    }
+
+    pub fn contains(&self, cell: &str) -> bool {
+        self.known.contains_key(&self.forms(cell).1)
     }
 
     pub fn count(&self) -> usize {

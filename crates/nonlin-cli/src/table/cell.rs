@@ -2,7 +2,9 @@
 
 use std::borrow::Cow;
 
+use nonlin_lab::page::printable;
 use unicode_normalization::UnicodeNormalization;
+use unicode_normalization::char::decompose_compatible;
 
 const MISSING: [&str; 14] = [
     "na", "n/a", "n.a.", "nan", "null", "?", "<na>", "\\n", "#n/a", "#div/0!", "#value!", "#ref!", "#num!",
@@ -31,9 +33,20 @@ pub fn trimmed(field: &str) -> &str {
     unquoted.map_or(field, |inner| inner.trim_matches(is_padding))
 }
 
-/// One spelling for the accents, spaces and full-width forms that look alike.
+/// One spelling for the accents, spaces and full-width forms that look alike. NFKC would also make `10³` into `103`.
 pub fn normalised(cell: &str) -> Cow<'_, str> {
-    if cell.is_ascii() { cell.into() } else { cell.nfkc().collect::<String>().into() }
+    if cell.is_ascii() {
+        return cell.into();
+    }
+    let mut narrow = String::with_capacity(cell.len());
+    for character in cell.chars() {
+        if character.is_whitespace() || matches!(character, '\u{ff01}'..='\u{ffee}') {
+            decompose_compatible(character, |part| narrow.push(part));
+        } else {
+            narrow.push(character);
+        }
+    }
+    narrow.nfc().collect::<String>().into()
 }
 
 /// The same, whatever the letter case.
@@ -44,8 +57,15 @@ pub fn folded(cell: &str) -> String {
 /// A cell as a message quotes it.
 pub fn shown(cell: &str) -> String {
     const LONGEST: usize = 40;
-    let start: String = cell.chars().take(LONGEST).map(|c| if c.is_control() { ' ' } else { c }).collect();
-    format!("`{start}{}`", if cell.chars().nth(LONGEST).is_some() { "…" } else { "" })
+    let start: String = cell.chars().take(LONGEST).collect();
+    format!("`{}{}`", printable(&start), if start.len() < cell.len() { "…" } else { "" })
+}
+
+/// The first few of many names.
+pub fn listed<'a>(names: impl ExactSizeIterator<Item = &'a String>) -> String {
+    const MOST: usize = 12;
+    let more = if names.len() > MOST { format!(" and {} more", names.len() - MOST) } else { String::new() };
+    names.take(MOST).map(|name| shown(name)).collect::<Vec<_>>().join(", ") + &more
 }
 
 pub fn is_missing(cell: &str) -> bool {
@@ -54,6 +74,15 @@ pub fn is_missing(cell: &str) -> bool {
 
 pub fn is_placeholder(cell: &str) -> bool {
     PLACEHOLDERS.iter().any(|word| cell.eq_ignore_ascii_case(word))
+}
+
+pub fn is_number(cell: &str) -> bool {
+    number(cell, Decimal::Point).or_else(|| number(cell, Decimal::Comma)).is_some()
+}
+
+/// Whether a column of numbers could not hold it.
+pub fn is_word(cell: &str) -> bool {
+    !(is_missing(cell) || is_placeholder(cell) || is_number(cell))
 }
 
 /// The currency or percent sign on a number.
@@ -94,7 +123,7 @@ fn formatted(cell: &str, decimal: Decimal) -> Option<f64> {
     let text = bare(negated.or_else(|| text.strip_prefix('+')).unwrap_or(text));
 
     let (mark, other_mark) = if decimal == Decimal::Point { ('.', ',') } else { (',', '.') };
-    if !text.starts_with(|c: char| c.is_ascii_digit() || c == mark) {
+    if !text.starts_with(|c: char| c.is_ascii_digit() || c == mark) || cell.matches(UNITS).count() > 1 {
         return None;
     }
     let (whole, fraction) = text.split_once(mark).unwrap_or((text, ""));
@@ -138,6 +167,14 @@ mod tests {
             ("31.01.2024", None, None),
             ("2024-01-31", None, None),
             ("--1", None, None),
+            ("10³", None, None),
+            ("10⁻³", None, None),
+            ("101₂", None, None),
+            ("1½", None, None),
+            ("①", None, None),
+            ("⒈5", None, None),
+            ("$5%", None, None),
+            ("￥1\u{202f}000", Some(1e3), Some(1e3)),
             ("1e999", None, None),
             ("inf", None, None),
         ] {

@@ -1,16 +1,18 @@
 //! What each column is for, and how it is read.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, bail, ensure};
 use nonlin::Task;
 
 use super::Options;
-use super::cell::{self, Decimal, shown, trimmed};
-use super::sheet::{Sheet, listed};
+use super::cell::{self, Decimal, listed, shown};
+use super::sheet::Sheet;
 use super::survey::{Extent, Survey, usual_decimal};
 use super::totals::Totals;
 
-/// Each costs another pass over the text.
-const MOST_TOTALS_ROWS: usize = 4;
+/// Each closing row of totals costs another pass over the text.
+const MOST_CLOSING_ROWS: usize = 4;
 
 #[derive(Clone, Copy)]
 pub enum Reading {
@@ -29,12 +31,10 @@ pub struct Plan {
     pub readings: Vec<Reading>,
     pub rows: usize,
     pub rows_without_target: usize,
-    /// The offsets of the closing rows that sum up the others, the last first.
-    pub totals: Vec<usize>,
-}
-
-fn is_absent(target: &str, is_numeric: bool) -> bool {
-    cell::is_missing(target) || is_numeric && cell::is_placeholder(target)
+    /// The offsets of the rows that sum up others.
+    pub totals: BTreeSet<usize>,
+    /// Whether a cell of the target's column holds no target.
+    pub is_absent: fn(&str) -> bool,
 }
 
 impl Plan {
@@ -54,15 +54,28 @@ impl Plan {
             readings[column] = Some(Reading::LeftOut("it is named in --ignore"));
         }
 
-        let mut plan =
-            Self { target, readings: Vec::new(), rows: 0, rows_without_target: 0, totals: Vec::new() };
-        let mut surveys = plan.survey(sheet, false)?;
+        let is_exact: Vec<_> =
+            readings.iter().map(|reading| matches!(reading, Some(Reading::Words { .. }))).collect();
+        let mut plan = Self {
+            target,
+            readings: Vec::new(),
+            rows: 0,
+            rows_without_target: 0,
+            totals: BTreeSet::new(),
+            is_absent: if is_exact[target] { str::is_empty } else { cell::is_missing },
+        };
+        let mut surveys = plan.survey(sheet, &is_exact)?;
         // Only now is it known that those rows have no target, and their other cells must not count.
-        if readings[target].is_none() && surveys[target].is_numeric() && surveys[target].placeholders > 0 {
-            surveys = plan.survey(sheet, true)?;
+        if !is_exact[target] && surveys[target].is_numeric() && surveys[target].placeholders > 0 {
+            plan.is_absent = |target| cell::is_missing(target) || cell::is_placeholder(target);
+            surveys = plan.survey(sheet, &is_exact)?;
         }
         ensure!(plan.rows + plan.rows_without_target > 0, "it has no rows below its header");
-        ensure!(!surveys[target].is_empty(), "the target {} has no values", shown(&sheet.names[target]));
+        ensure!(
+            is_exact[target] && plan.rows > 0 || !surveys[target].is_empty(),
+            "the target {} has no values",
+            shown(&sheet.names[target])
+        );
         if let (Some(Task::Regression), Some((row, word))) = (options.task, &surveys[target].word) {
             bail!("{}: {word} is not a finite number, which a regression needs", sheet.place(*row, target));
         }
@@ -77,7 +90,7 @@ impl Plan {
         }
         let numeric =
             surveys.iter().zip(&readings).filter_map(|(survey, reading)| reading.is_none().then_some(survey));
-        let usual = options.decimal.or(usual_decimal(numeric, sheet.separator));
+        let usual = options.decimal.or(usual_decimal(numeric, sheet.dialect.separator));
         for (column, (reading, survey)) in readings.into_iter().zip(&surveys).enumerate() {
             let numbers = |decimal| Reading::Numbers(decimal, survey.extents[decimal as usize]);
             plan.readings
@@ -86,27 +99,39 @@ impl Plan {
         Ok(plan)
     }
 
-    fn survey(&mut self, sheet: &Sheet<'_>, target_is_numeric: bool) -> Result<Vec<Survey>> {
-        let mut surveys = vec![Survey::default(); sheet.names.len()];
-        let mut totals = Totals::default();
-        (self.rows, self.rows_without_target) = (0, 0);
-        sheet.for_each_row(|row, record| {
-            if is_absent(trimmed(&record[self.target]), target_is_numeric) {
-                self.rows_without_target += 1;
-            } else if !self.totals.contains(&row) {
-                self.rows += 1;
-                totals.add(row, record, self.target);
-                surveys.iter_mut().zip(record).for_each(|(survey, field)| survey.add(row, trimmed(field)));
+    /// Surveys the rows that have a target, again and again until no more of them turn out to be totals.
+    fn survey(&mut self, sheet: &Sheet<'_>, is_exact: &[bool]) -> Result<Vec<Survey>> {
+        let (mut closing_rows, mut seeks_subtotals) = (0, true);
+        self.totals.clear();
+        loop {
+            let mut surveys = vec![Survey::default(); sheet.names.len()];
+            let mut totals = Totals::default();
+            (self.rows, self.rows_without_target) = (0, 0);
+            sheet.for_each_record(|record, reason| {
+                let row = record.span.start;
+                if reason.is_some() || self.totals.contains(&row) {
+                    return Ok(());
+                } else if (self.is_absent)(record.cell(self.target)) {
+                    self.rows_without_target += 1;
+                } else {
+                    self.rows += 1;
+                    totals.add(record, self.target, is_exact);
+                    surveys
+                        .iter_mut()
+                        .zip(record.filled_cells())
+                        .for_each(|(survey, cell)| survey.add(row, cell));
+                }
+                Ok(())
+            })?;
+            if let Some(row) = totals.closing_row.filter(|_| closing_rows < MOST_CLOSING_ROWS) {
+                self.totals.insert(row);
+                closing_rows += 1;
+            } else if seeks_subtotals && let subtotals @ [_, ..] = totals.subtotals(sheet)? {
+                self.totals.extend(subtotals);
+                seeks_subtotals = false;
+            } else {
+                return Ok(surveys);
             }
-        })?;
-        if let Some(row) = totals.row.filter(|_| self.totals.len() < MOST_TOTALS_ROWS) {
-            self.totals.push(row);
-            return self.survey(sheet, target_is_numeric);
         }
-        Ok(surveys)
-    }
-
-    pub fn is_absent(&self, target: &str) -> bool {
-        is_absent(target, matches!(self.readings[self.target], Reading::Numbers(..)))
     }
 }

@@ -1,6 +1,8 @@
 //! Runs the command in a scratch folder, and writes and reads `.npy` files independently of it.
 #![allow(dead_code, reason = "each test program uses a part")]
 
+pub mod table;
+
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;

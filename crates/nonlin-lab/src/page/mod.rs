@@ -74,11 +74,16 @@ pub fn badge(ink: Ink, text: &str) -> Markup {
     html! { span class={ "badge " (ink.class()) } { (text) } }
 }
 
+/// Whether it is a control character, or one that reorders a line.
+pub fn steers_a_terminal(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// A user's text with the characters that steer a terminal, or reorder a line, spelt out.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
-        if character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+        if steers_a_terminal(character) {
             shown.extend(character.escape_default());
         } else {
             shown.push(character);

@@ -6,6 +6,8 @@ use crate::comparison::StudyError;
 
 /// Fewer rows leave nothing to hold out.
 const FEWEST_ROWS: usize = 10;
+/// With fewer different inputs, such as the four of two flags, every one recurs and must be trained on.
+const FEWEST_INPUTS: usize = 30;
 
 /// What to predict for each row.
 #[derive(Clone, Debug, PartialEq)]
@@ -24,6 +26,25 @@ pub struct Dataset {
     numbers: Vec<f32>,
     features: usize,
     pub(super) targets: Targets,
+    /// For each row, the first one that a split must keep it with.
+    pub(super) originals: Vec<u32>,
+}
+
+/// For each row, the first that has the same features, so that no network is scored on an input that it trained on.
+fn originals(numbers: &[f32], features: usize) -> Vec<u32> {
+    let bits =
+        |row: u32| numbers[row as usize * features..][..features].iter().map(|number| number.to_bits());
+    let mut originals: Vec<_> = (0..(numbers.len() / features) as u32).collect();
+    // Sorting each row's first two features beside it spares most comparisons a cache miss.
+    let start = |row| bits(row).take(2).fold(0, |start, number| start << 32 | u64::from(number));
+    let mut sorted: Vec<_> = originals.iter().map(|&row| (start(row), row)).collect();
+    let order = |a: &(u64, u32), b: &(u64, u32)| a.0.cmp(&b.0).then_with(|| bits(a.1).cmp(bits(b.1)));
+    sorted.sort_by(order);
+    let groups = sorted.chunk_by(|a, b| order(a, b).is_eq());
+    if groups.clone().nth(FEWEST_INPUTS - 1).is_some() {
+        groups.for_each(|group| group.iter().for_each(|&(_, row)| originals[row as usize] = group[0].1));
+    }
+    originals
 }
 
 impl Dataset {
@@ -47,7 +68,7 @@ impl Dataset {
         } else if !are_valid || numbers.iter().any(|number| number.is_infinite()) {
             "a number is infinite, or a target is out of range".to_owned()
         } else {
-            return Ok(Self { numbers, features, targets });
+            return Ok(Self { originals: originals(&numbers, features), numbers, features, targets });
         }))
     }
 
@@ -61,12 +82,17 @@ impl Dataset {
             a * b + 2.0 * libm::sin(2.0 * c) + 2.0 * (d - e).max(0.0) + 0.5 * f + (random.f64() - 0.5)
         };
         let targets = Targets::Numbers(numbers.as_chunks().0.iter().map(target).collect());
-        Self { numbers, features: FEATURES, targets }
+        Self { originals: originals(&numbers, FEATURES), numbers, features: FEATURES, targets }
     }
 
     /// How many rows it has.
     pub fn rows(&self) -> usize {
         self.numbers.len() / self.features
+    }
+
+    /// How many rows repeat the features of an earlier one, and so stay on its side of every split.
+    pub fn copies(&self) -> usize {
+        (0..).zip(&self.originals).filter(|(row, original)| row != *original).count()
     }
 
     /// The numbers in a row.

@@ -7,6 +7,21 @@ pub(super) fn training_rows(rows: usize) -> usize {
     rows - rows.div_ceil(5)
 }
 
+/// The held-out rows and the others. A row goes with its original, as far as whole groups fit in the fifth.
+fn divide(originals: &[u32], seed: u64) -> (Vec<u32>, Vec<u32>) {
+    let mut rows: Vec<_> = (0..originals.len() as u32).collect();
+    fastrand::Rng::with_seed(seed).shuffle(&mut rows);
+    let mut sizes = vec![0u32; rows.len()];
+    originals.iter().for_each(|&original| sizes[original as usize] += 1);
+    let (mut is_held_out, mut room) = (vec![false; rows.len()], rows.len() - training_rows(rows.len()));
+    for &row in rows.iter().rev() {
+        if let Some(left) = room.checked_sub(sizes[row as usize] as usize) {
+            (is_held_out[row as usize], room) = (true, left);
+        }
+    }
+    rows.into_iter().partition(|&row| is_held_out[originals[row as usize] as usize])
+}
+
 pub(super) struct Split<'a> {
     pub data: &'a Dataset,
     pub training: Vec<u32>,
@@ -56,9 +71,7 @@ fn column_means(data: &Dataset, rows: &[u32], centres: &[f32], term: impl Fn(f64
 
 impl<'a> Split<'a> {
     pub fn new(data: &'a Dataset, seed: u64) -> Self {
-        let mut training: Vec<_> = (0..data.rows() as u32).collect();
-        fastrand::Rng::with_seed(seed).shuffle(&mut training);
-        let held_out = training.split_off(training_rows(data.rows()));
+        let (held_out, mut training) = divide(&data.originals, seed);
         training.sort_unstable();
 
         let means = column_means(data, &training, &vec![0.0; data.features()], |number| number);
