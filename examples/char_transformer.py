@@ -1,6 +1,6 @@
 """Compares ReLU, GELU, GEGLU and SwiGLU in a small character-level transformer, at matched parameters.
 
-    python examples/char_transformer.py TEXT.txt [--results FILE.jsonl] [--html FILE]
+    python examples/char_transformer.py TEXT.txt [--results FILE.jsonl [--resume]] [--html FILE]
 
 Any plain text of a megabyte or more will do. With Debian's bible-kjv: `bible -l100000 gen1:1-rev22:21 > kjv.txt`.
 """
@@ -120,6 +120,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=600)
     parser.add_argument("--seeds", type=int, default=6)
     parser.add_argument("--results", type=Path, help="where to keep each run, so that the study can resume")
+    parser.add_argument("--resume", action="store_true", help="reuse the runs that are in the results file")
     parser.add_argument("--html", type=Path)
     options = parser.parse_args()
 
@@ -132,6 +133,7 @@ def main() -> None:
             learning_rates=[0.005, 0.01, 0.02, 0.04],
             executor=executor,
             results=options.results,
+            resume=options.resume,
             label=f"{options.steps} steps on {hashlib.sha256(options.text.read_bytes()).hexdigest()}",
         )
     print(report)

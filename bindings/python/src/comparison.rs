@@ -2,6 +2,7 @@
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use nonlin_lab::comparison::{self, Design, FORMAT_VERSION, PlainBlock, Report};
+use nonlin_lab::page::printable;
 use pyo3::prelude::*;
 use serde_json::Value;
 
@@ -22,7 +23,12 @@ fn design(activations: Vec<String>, seeds: &Object<'_>, rates: Vec<f64>) -> PyRe
 
 /// The outcomes so far, and a bar that counts them.
 #[pyclass(module = "nonlin._native")]
-pub struct Study(comparison::Study, ProgressBar);
+pub struct Study {
+    study: comparison::Study,
+    bar: ProgressBar,
+    /// The runs that were made in this call.
+    made: usize,
+}
 
 #[pymethods]
 impl Study {
@@ -37,47 +43,61 @@ impl Study {
         if let Some(seeds) = tuning_seeds {
             whole.tuning_seeds = design(Vec::new(), seeds, Vec::new())?.seeds;
         }
-        let study = comparison::Study::new(whole).map_err(value_error)?;
+        let study = comparison::Study::new(whole).map_err(|error| value_error(printable(&error.0)))?;
         let style = ProgressStyle::with_template("{bar:32} {pos}/{len} runs {eta:>4} left");
         let bar = ProgressBar::hidden().with_style(style.map_err(value_error)?);
         bar.set_length(study.total_runs() as u64);
-        Ok(Self(study, bar))
+        Ok(Self { study, bar, made: 0 })
     }
 
     /// As JSON.
     fn design(&self) -> PyResult<String> {
-        serde_json::to_string(self.0.design()).map_err(value_error)
+        serde_json::to_string(self.study.design()).map_err(value_error)
     }
 
     fn pending(&self) -> Vec<(String, f64, u64)> {
-        self.0.pending().into_iter().map(|run| (run.activation, run.learning_rate, run.seed)).collect()
+        self.study.pending().into_iter().map(|run| (run.activation, run.learning_rate, run.seed)).collect()
     }
 
     /// Takes a line of a results file.
-    fn record(&mut self, line: &str) -> PyResult<()> {
+    fn restore(&mut self, line: &str) -> PyResult<()> {
         let mut entry: Value = serde_json::from_str(line).map_err(value_error)?;
         let outcome = entry.get_mut("outcome").filter(|outcome| outcome.get("loss").is_some());
         let outcome = outcome.ok_or_else(|| value_error("it has no outcome with a loss"))?.take();
         let (run, outcome) = (serde_json::from_value(entry), serde_json::from_value(outcome));
-        self.0.record(&run.map_err(value_error)?, outcome.map_err(value_error)?).map_err(value_error)?;
-        self.1.inc(1);
+        self.study.record(&run.map_err(value_error)?, outcome.map_err(value_error)?).map_err(value_error)?;
+        self.bar.inc(1);
         Ok(())
+    }
+
+    /// The same for a run that has just been made.
+    fn record(&mut self, line: &str) -> PyResult<()> {
+        self.made += 1;
+        self.restore(line)
     }
 
     /// Only a terminal gets the bar. Runs from before this call do not count towards the time left.
     fn show_progress(&self) {
-        self.1.set_draw_target(ProgressDrawTarget::stderr());
-        self.1.reset_eta();
-        self.1.tick();
+        self.bar.set_draw_target(ProgressDrawTarget::stderr());
+        self.bar.reset_eta();
+        self.bar.tick();
     }
 
     fn hide_progress(&self) {
-        self.1.finish_and_clear();
+        self.bar.finish_and_clear();
     }
 
     /// As JSON.
     fn report(&self) -> PyResult<String> {
-        serde_json::to_string(&self.0.report().map_err(value_error)?).map_err(value_error)
+        let (mut report, total) = (self.study.report().map_err(value_error)?, self.study.total_runs());
+        report.reused_runs = total.saturating_sub(self.made);
+        if report.reused_runs > 0 {
+            report.notes.push(format!(
+                "{} of the {total} runs were reused from the results file.",
+                report.reused_runs
+            ));
+        }
+        serde_json::to_string(&report).map_err(value_error)
     }
 }
 

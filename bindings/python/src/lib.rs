@@ -7,6 +7,7 @@ mod comparison;
 mod cuda;
 mod diagnosis;
 mod experts;
+mod files;
 mod fit;
 mod function;
 mod init;
@@ -87,6 +88,8 @@ mod _native {
     use super::diagnosis::{Statistics, diagnose};
     #[pymodule_export]
     use super::experts::{experts_run, stacked_experts_run};
+    #[pymodule_export]
+    use super::files::{Journal, json_problem, printable, write_file};
     #[pymodule_export]
     use super::fit::{Quantized, fit, load_fitted, mixture_run};
     #[pymodule_export]

@@ -26,10 +26,8 @@ class Report(BaseReport):
     _kind = "diagnosis"
     _forms: _native.Diagnosis
 
-    def __init__(self, json_text: str) -> None:
-        self._forms = _native.Diagnosis(json_text)
-        super().__init__(json_text)
-        fields = self.to_dict()
+    def _read(self, fields: dict[str, Any]) -> None:
+        self._forms = _native.Diagnosis(self._json)
         self.findings: list[dict[str, Any]] = fields["findings"]
         self.sites: list[dict[str, Any]] = fields["sites"]
         self.unseen: list[str] = fields["unseen"]

@@ -1,19 +1,17 @@
 """Activations that are fitted at run time."""
 
-import json
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import _native
+from . import _files, _native
 from ._arrays import Array
 from ._calls import forward
 
-_MOST_BYTES = 16 << 20
+_KIND, _MOST_MIB = "fitted table", 16
 # Every table that this process has, by its name.
 KNOWN: dict[str, "Fitted"] = {}
 
@@ -34,8 +32,8 @@ class Fitted(str):
 
     def __new__(cls, text: str) -> "Fitted":
         """From what `to_json` gave."""
+        saved = _files.parse_json(text.removeprefix("\ufeff"), _KIND)
         self = super().__new__(cls, _native.load_fitted(text))
-        saved = json.loads(text.removeprefix("\ufeff"))
         vars(self).update({key: saved[key] for key in ("tolerance", "error", "worst_input", "slope_error")})
         self.pieces, self.degree, self._json = 2 * len(saved["starts"]), int(saved["degree"]), text
         KNOWN[str(self)] = self
@@ -51,20 +49,13 @@ class Fitted(str):
         return self._json
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the table as JSON."""
-        Path(path).write_text(self._json + "\n", encoding="utf-8")
+        """Write the table as JSON. If that fails, the path is as it was."""
+        _native.write_file(path, self._json + "\n")
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Fitted":
         """Read what `save` wrote."""
-        with open(path, "rb") as file:
-            content = file.read(_MOST_BYTES + 1)
-        try:
-            if len(content) > _MOST_BYTES:
-                raise ValueError("it is larger than the limit of 16 MiB")
-            return cls(json.dumps(json.loads(content), indent=2))
-        except (ValueError, RecursionError) as error:
-            raise ValueError(f"{os.fspath(path)} cannot be loaded: {error}") from None
+        return _files.load(path, _KIND, _MOST_MIB, cls)
 
 
 Fitted.__module__ = "nonlin"

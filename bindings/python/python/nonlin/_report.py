@@ -5,10 +5,14 @@ from __future__ import annotations
 import html
 import json
 import os
+from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, TypeVar
 
+from . import _files, _native
+
 _Self = TypeVar("_Self", bound="BaseReport")
+_MOST_MIB = 1024
 
 
 class _Forms(Protocol):
@@ -16,24 +20,24 @@ class _Forms(Protocol):
     def html(self) -> str: ...
 
 
-class BaseReport:
-    """A report's JSON. A subclass reads it into `_forms`."""
+class BaseReport(ABC):
+    """A report's JSON, in each of its forms."""
 
     _kind: ClassVar[str]
     _forms: _Forms
 
     def __init__(self, json_text: str) -> None:
         self._json = json_text
+        self._read(_files.parse_json(json_text, self._kind))
+
+    @abstractmethod
+    def _read(self, fields: dict[str, Any]) -> None:
+        """Sets `_forms`, which checks the JSON, and then the attributes that stand for its fields."""
 
     @classmethod
     def load(cls: type[_Self], path: str | os.PathLike[str]) -> _Self:
         """Reads a report that was saved as JSON."""
-        try:
-            return cls(Path(path).read_text(encoding="utf-8-sig"))
-        except UnicodeDecodeError:
-            raise ValueError(f"cannot load {path}: not a nonlin {cls._kind}, which is JSON in UTF-8") from None
-        except ValueError as cause:
-            raise ValueError(f"cannot load {path}: {cause}") from None
+        return _files.load(path, cls._kind, _MOST_MIB, cls)
 
     def to_dict(self) -> dict[str, Any]:
         """A fresh copy of everything in the report."""
@@ -49,11 +53,11 @@ class BaseReport:
         return self._forms.html()
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the page to a path that ends in .html, or the JSON to one that ends in .json."""
+        """Writes the page to a path that ends in .html, or the JSON to one that ends in .json. It is all or nothing."""
         form = {".html": self.to_html, ".json": self.to_json}.get(Path(path).suffix.lower())
         if form is None:
             raise ValueError(f"`path` is {os.fspath(path)!r}, expected it to end in .html or .json")
-        Path(path).write_text(form(), encoding="utf-8")
+        _native.write_file(path, form())
 
     def __repr__(self) -> str:
         return self._forms.summary()

@@ -8,6 +8,7 @@ import threading
 import traceback
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -119,7 +120,8 @@ def test_other_processes_fail_resume_and_agree(executor, tmp_path):
     assert "activation='gelu', learning_rate=0.01, seed=1" in "".join(traceback.format_exception(caught.value))
     assert study["results"].read_text().count('"activation": "gelu"') >= 6
     (tmp_path / "mended").touch()
-    assert nonlin.compare(run, **study).to_dict() == nonlin.compare(train, **DESIGN).to_dict()
+    resumed, fresh = nonlin.compare(run, **study, resume=True), nonlin.compare(train, **DESIGN)
+    assert (resumed.arms, resumed.pairs) == (fresh.arms, fresh.pairs) and resumed.reused_runs >= 6
 
 
 def test_scored_runs_do_not_wait_for_another_arms_sweep():
@@ -148,6 +150,13 @@ def test_the_report_is_saved_loaded_and_shown(tmp_path):
     for text, message in ("{}", "not a nonlin comparison"), ('{"format_version": 2}', "format version 2"):
         with pytest.raises(ValueError, match=message):
             nonlin.ComparisonReport(text)
+
+
+def test_version_1_still_loads():
+    path = Path(__file__).with_name("comparison-v1.json")
+    report = nonlin.ComparisonReport.load(path)
+    assert (report.to_dict(), report.reused_runs) == (json.loads(path.read_text()), 0)
+    assert "my gate wins" in str(report) and "Learning curves" in report.to_html()
 
 
 def test_names_stay_text():

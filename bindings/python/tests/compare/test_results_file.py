@@ -1,21 +1,21 @@
 """A study that stops, and resumes from its results file."""
 
 import contextlib
+import json
 import os
 import signal
 import subprocess
 import sys
-from argparse import Namespace
+import threading
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 
-import numpy as np
 import pytest
 from simulated import DESIGN, RUNS, train
 
 import nonlin
 
+HERE = Path(__file__).parent
 EXPECTED = nonlin.compare(train, **DESIGN).to_dict()
 
 
@@ -27,8 +27,13 @@ def path(tmp_path):
 def finish(path, **options):
     """The runs that were still needed."""
     made = []
-    report = nonlin.compare(lambda *run: made.append(run) or train(*run), **DESIGN, results=path, **options)
-    assert report.to_dict() == EXPECTED
+    report = nonlin.compare(
+        lambda *run: made.append(run) or train(*run), **DESIGN, results=path, resume=True, **options
+    )
+    reused = RUNS - len(made)
+    notes = [f"{reused} of the {RUNS} runs were reused from the results file."] if reused else []
+    assert report.to_dict() == EXPECTED | {"reused_runs": reused, "notes": notes}
+    assert report.reused_runs == reused and all(note in str(report) and note in report.to_html() for note in notes)
     return made
 
 
@@ -57,12 +62,12 @@ def run(*run):
         os.kill(os.getpid(), 9)
     print(run, flush=True)
     return train(*run)
-nonlin.compare(run, **DESIGN, results=sys.argv[1])
+nonlin.compare(run, **DESIGN, results=sys.argv[1], resume=True)
 """
 
 
 def script(path, mode, stderr=subprocess.PIPE):
-    options = {"cwd": Path(__file__).parent, "env": os.environ | {"TERM": "xterm"}, "text": True}
+    options = {"cwd": HERE, "env": os.environ | {"TERM": "xterm"}, "text": True}
     return subprocess.run([sys.executable, "-c", SCRIPT, path, mode], stdout=subprocess.PIPE, stderr=stderr, **options)
 
 
@@ -91,10 +96,10 @@ def test_a_file_cut_anywhere_keeps_its_whole_runs(path):
         assert sorted(path.read_bytes().split(b"\n")) == sorted(whole.split(b"\n"))
 
 
-def assert_refused(path, message, run=train, **change):
+def assert_refused(path, message, **change):
     before = path.read_bytes()
     with pytest.raises(ValueError, match=message):
-        nonlin.compare(run, **DESIGN | change, results=path)
+        nonlin.compare(lambda *_: pytest.fail("it ran"), **DESIGN | {"resume": True} | change, results=path)
     assert path.read_bytes() == before
 
 
@@ -104,62 +109,103 @@ def test_another_design_is_refused(path, change):
     assert_refused(path, f"different study, with {next(iter(change))}=", **change)
 
 
-def in_module(source):
-    exec(source, module := {})
-    return module["run"]
+def test_an_existing_file_is_reused_only_when_asked(path):
+    nonlin.compare(train, **DESIGN, results=path, label="a")
+    assert_refused(path, "already exists. To reuse its runs, pass resume=True", resume=False, label="a")
+    assert_refused(path, "with label='a' where this one has 'b'", label="b")
+    assert finish(path, label="a") == finish(path) == []
 
 
-class Trainer:
-    def __init__(self, steps):
-        self.steps = steps
-
-    def __call__(self, *run):
-        return self.steps
-
-
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda steps: eval(f"lambda *run: {steps}"),
-        lambda steps: lambda *run: steps,
-        lambda steps: lambda *run, steps=steps: steps,
-        lambda steps: partial(lambda *run, config: 1, config=Namespace(sizes={"steps": [steps]})),
-        lambda steps: partial(lambda data, *run: 1, np.full(3, steps)),
-        Trainer,
-        lambda steps: eval("lambda *run: STEPS", {"STEPS": steps}),
-        lambda steps: eval("lambda *run: sum(CONFIG[key] for key in ['steps'])", {"CONFIG": {"steps": steps}}),
-        lambda steps: (lambda sizes: lambda *run: sizes[0])([steps]),
-        lambda steps: in_module(f"STEPS = {steps}\ndef fit(): return STEPS\ndef run(*run): return fit()"),
-        lambda steps: in_module(f"LOG = []\ndef run(*run):\n LOG.append(run)\n return {steps}"),
-    ],
-)
-def test_another_function_or_setting_is_refused(path, make):
-    first, again = (nonlin.compare(make(100), **DESIGN, results=path).to_dict() for _ in range(2))
-    assert first == again
-    assert_refused(path, "different study, with label=", make(200))
+def test_version_1_resumes(path):
+    whole = (HERE / "results-v1.jsonl").read_bytes()
+    for content in whole, b"\xef\xbb\xbf" + whole.replace(b"\n", b"\r\n"):
+        path.write_bytes(content)
+        report = nonlin.compare(lambda *_: pytest.fail("it ran"), **DESIGN, results=path, resume=True)
+        assert (report.reused_runs, report.arms) == (
+            RUNS,
+            json.loads((HERE / "comparison-v1.json").read_text())["arms"],
+        )
+    path.write_bytes(b"".join(whole.splitlines(keepends=True)[:11]))
+    again = nonlin.compare(train, **DESIGN, results=path, resume=True, label="train-0bcd24df1d9d")
+    assert (again.reused_runs, again.winner) == (10, "my gate")
 
 
-@pytest.mark.parametrize(
-    ("start", "change"), [("[]", "LOG.append(run)"), ("{}", "LOG[run] = 1"), ("0", "global LOG; LOG += 1")]
-)
-def test_what_a_function_changes_as_it_runs_does_not_stop_a_resume(path, start, change):
-    run = in_module(f"LOG = {start}\ndef run(*run):\n {change}\n return 1")
-    first, again = (nonlin.compare(run, **DESIGN, results=path).to_dict() for _ in range(2))
-    assert first == again
+def test_a_file_serves_one_study_at_a_time(path):
+    path.with_name("link").symlink_to(path)
+
+    def run(*run):
+        if run == ("gelu", 0.01, 1):
+            assert_refused(path, "in use by another study")
+            assert_refused(path.with_name("link"), "in use by another study", resume=False)
+            assert "in use by another study" in script(path, "live").stderr
+        return train(*run)
+
+    nonlin.compare(run, **DESIGN, results=path)
+    assert finish(path) == []
 
 
-def test_a_mapped_file_counts_by_its_name_and_is_not_read(path):
-    def run_on(name, value):
-        tokens = np.memmap(path.with_name(name), mode="w+", shape=4)
-        tokens[:] = value
-        return lambda *run: len(tokens)
+def test_of_studies_that_start_together_one_gets_the_file(path):
+    start = threading.Barrier(4)
 
-    first, again = (nonlin.compare(run_on("a", value), **DESIGN, results=path).to_dict() for value in (1, 2))
-    assert first == again
-    assert_refused(path, "with label=", run_on("b", 1))
+    def study(loss):
+        start.wait()
+        with contextlib.suppress(ValueError):
+            return loss, nonlin.compare(lambda *_: loss, ["a"], seeds=2, learning_rates=[1], results=path).arms[0][
+                "mean"
+            ]
+
+    with ThreadPoolExecutor(4) as pool:
+        [(loss, reported)] = filter(None, pool.map(study, range(4)))
+    _, *runs = map(json.loads, path.read_text().splitlines())
+    assert [run["outcome"]["loss"] for run in runs] == [loss, loss] and reported == loss
 
 
-@pytest.mark.parametrize("content", [b"a,b\n1,2", b"notes", b"\xff\x00", b'{"a": 1}\n{"b', b"\n", b"[" * 10000])
+ORPHANING = """
+import os, sys, nonlin
+from simulated import DESIGN
+def run(*_):
+    if os.fork():
+        os.kill(os.getpid(), 9)
+    print("forked", flush=True)
+    sys.stdin.read()
+    os._exit(0)
+nonlin.compare(run, **DESIGN, results=sys.argv[1])
+"""
+
+
+def test_a_worker_that_outlives_a_killed_study_does_not_keep_the_lock(path):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", ORPHANING, path], cwd=HERE, **pipes) as study:
+        assert (study.stdout.readline(), study.wait()) == (b"forked\n", -signal.SIGKILL)
+        assert len(finish(path)) == RUNS
+
+
+def test_a_run_that_ends_after_an_interrupt_stays_out_of_a_new_file(path):
+    has_started, may_end = threading.Event(), threading.Event()
+
+    def run(_activation, _rate, seed):
+        if seed == 1:
+            assert has_started.wait(60)
+            raise KeyboardInterrupt
+        has_started.set()
+        return float(may_end.wait(60))
+
+    with ThreadPoolExecutor(2) as pool:
+        with pytest.raises(KeyboardInterrupt):
+            nonlin.compare(run, ["a"], seeds=2, learning_rates=[1], results=path, executor=pool)
+        old = path.rename(path.with_name("old"))
+        finish(path)
+        may_end.set()
+    assert finish(path) == [] and '"loss": 1.0' in old.read_text()
+
+
+def test_a_full_disk_leaves_only_whole_runs(path, full_disk):
+    with full_disk(2000), pytest.raises(OSError, match=r"runs\.jsonl"):
+        nonlin.compare(train, **DESIGN, results=path)
+    assert path.read_bytes().endswith(b"}\n") and 0 < len(finish(path)) < RUNS
+
+
+@pytest.mark.parametrize("content", [b"a,b\n1,2", b"notes", b"\xff\x00", b'{"a": 1}\n{"b', b"\n", b"[" * 10**6])
 def test_a_foreign_file_is_refused(path, content):
     path.write_bytes(content)
     assert_refused(path, "not a results file")
@@ -172,3 +218,19 @@ def test_a_newer_or_damaged_file_is_refused(path):
     assert_refused(path, "format version 2")
     path.write_text(whole.replace('"loss"', '"lo', 1)[:-9])
     assert_refused(path, "line 2 is damaged")
+    for last in "my own note", "[" * 10**6, '{"\\u001b": 1}\n', whole.split("\n", 1)[1].replace("\n", "\r"):
+        path.write_text(whole + last, newline="")
+        assert_refused(path, f"line {RUNS + 2} is damaged")
+    path.write_text(whole)
+    os.truncate(path, len(whole) + (256 << 20) + 1)
+    assert_refused(path, "longer than the limit of 256 MiB")
+
+
+def test_arguments_that_cannot_resume_are_refused(tmp_path):
+    for options, message in [
+        ({"resume": True}, "needs `results`"),
+        ({"resume": "no", "results": tmp_path / "a"}, "expected True or False"),
+        ({"results": tmp_path}, "expected a regular file"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=message):
+            nonlin.compare(train, **DESIGN, **options)

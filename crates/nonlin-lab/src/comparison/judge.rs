@@ -160,6 +160,7 @@ impl Study {
             notes,
             seeds,
             tuning_seeds,
+            reused_runs: 0,
         })
     }
 }

@@ -30,6 +30,9 @@ pub struct Report {
     pub seeds: Vec<u64>,
     /// The seeds that the rates were chosen on.
     pub tuning_seeds: Vec<u64>,
+    /// How many runs came from an earlier call's results file.
+    #[serde(default)]
+    pub reused_runs: usize,
 }
 
 /// One activation at its chosen learning rate. A cost is the median over the scored runs that gave one.

@@ -111,6 +111,8 @@ impl Outcome {
 #[derive(Clone, Debug)]
 pub struct Study {
     pub(super) design: Design,
+    /// Those of both stages.
+    seeds: HashSet<u64>,
     /// By arm, rate and seed.
     outcomes: HashMap<(usize, usize, u64), Outcome>,
 }
@@ -123,7 +125,8 @@ impl Study {
         if design.learning_rates.len() == 1 {
             design.tuning_seeds.clear();
         }
-        Ok(Self { design, outcomes: HashMap::new() })
+        let seeds = design.seeds.iter().chain(&design.tuning_seeds).copied().collect();
+        Ok(Self { design, seeds, outcomes: HashMap::new() })
     }
 
     /// Its design, with the rates in rising order.
@@ -180,12 +183,10 @@ impl Study {
 
     /// Takes a run's outcome.
     pub fn record(&mut self, run: &Run, mut outcome: Outcome) -> Result<(), StudyError> {
-        let Design { activations, seeds, tuning_seeds, learning_rates } = &self.design;
+        let Design { activations, learning_rates, .. } = &self.design;
         let arm = activations.iter().position(|name| *name == run.activation);
-        let rate = learning_rates.iter().position(|&rate| rate == run.learning_rate);
-        let (Some(arm), Some(rate), true) =
-            (arm, rate, tuning_seeds.contains(&run.seed) || seeds.contains(&run.seed))
-        else {
+        let rate = learning_rates.binary_search_by(|rate| rate.total_cmp(&run.learning_rate)).ok();
+        let (Some(arm), Some(rate), true) = (arm, rate, self.seeds.contains(&run.seed)) else {
             let Run { activation, learning_rate, seed } = run;
             return Err(StudyError(format!(
                 "the study has no run of `{activation}` at {learning_rate} with seed {seed}"

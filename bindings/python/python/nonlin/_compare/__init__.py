@@ -6,34 +6,34 @@ import numbers
 import os
 from collections.abc import Iterable
 from concurrent.futures import Executor
+from contextlib import nullcontext
 from typing import Any
 
 from .. import _native
 from .._report import BaseReport
-from .identity import default_label
 from .outcome import RunFunction
-from .results import ResultsFile
+from .results import results_file
 from .running import run_here, run_on
 
 
 class ComparisonReport(BaseReport):
     """What a study found. Printing it gives a table, and a notebook shows its page.
 
-    `arms` (best first), `pairs`, `verdict`, `winner`, `coverage` and `warnings` are those fields of `to_dict()`.
+    `arms` (best first), `pairs`, `verdict`, `winner`, `coverage`, `warnings` and `reused_runs` are those fields of
+    `to_dict()`.
     """
 
     _kind = "comparison"
 
-    def __init__(self, json_text: str) -> None:
-        super().__init__(json_text)
-        self._forms = _native.Comparison(json_text)
-        fields = self.to_dict()
+    def _read(self, fields: dict[str, Any]) -> None:
+        self._forms = _native.Comparison(self._json)
         self.arms: list[dict[str, Any]] = fields["arms"]
         self.pairs: list[dict[str, Any]] = fields["pairs"]
         self.verdict: str = fields["verdict"]
         self.winner: str | None = fields.get("winner")
         self.coverage: str = fields["coverage"]
         self.warnings: list[str] = fields["warnings"]
+        self.reused_runs: int = fields.get("reused_runs", 0)
 
 
 def _listed(name: str, items: Iterable[Any], kind: type, expected: str) -> list[Any]:
@@ -54,6 +54,7 @@ def compare(
     learning_rates: Iterable[float],
     executor: Executor | None = None,
     results: str | os.PathLike[str] | None = None,
+    resume: bool = False,
     label: str | None = None,
     tuning_seeds: Iterable[int] | None = None,
 ) -> ComparisonReport:
@@ -65,13 +66,17 @@ def compare(
     `seeds` is a count or a sequence. Rates are chosen on `tuning_seeds`: by default, the two least that are not scored.
     An `executor` makes the runs in parallel, and is left open.
 
-    The file `results` takes each outcome as it arrives, and the same call resumes from it. `label` names the study in
-    that file. By default it is a fingerprint of `run`, which does not see data files or imported code.
+    The file `results` takes each outcome as it arrives. If it exists, `resume=True` reuses its runs, on the caller's
+    word that `run` still trains the same way. `label` names the study in that file, and if given it must match.
     """
     if not callable(run):
         raise TypeError(f"`run` is {run!r}, expected a function of (activation, learning_rate, seed)")
     if executor is not None and not isinstance(executor, Executor):
         raise TypeError(f"`executor` is {executor!r}, expected a concurrent.futures.Executor: in Dask, get_executor()")
+    if not isinstance(resume, bool):
+        raise TypeError(f"`resume` is {resume!r}, expected True or False")
+    if resume and results is None:
+        raise ValueError("resume=True needs `results`, the file to resume from")
     if not isinstance(label, str | None):
         raise TypeError(f"`label` is {label!r}, expected a string")
     if not isinstance(seeds, Iterable | numbers.Integral):
@@ -84,19 +89,19 @@ def compare(
         _listed("learning_rates", learning_rates, numbers.Real, "numbers"),
         tuning_seeds,
     )
-    file = None if results is None else ResultsFile(results, study, default_label(run) if label is None else label)
+    with nullcontext() if results is None else results_file(results, study, label, resume) as file:
 
-    def keep(line: str) -> str:
-        if file is not None:
-            file.append(line)
-        return line
+        def keep(line: str) -> str:
+            if file is not None:
+                file.append(line.encode() + b"\n")
+            return line
 
-    study.show_progress()
-    try:
-        if executor is None:
-            run_here(study, run, keep)
-        else:
-            run_on(executor, study, run, keep)
-    finally:
-        study.hide_progress()
+        study.show_progress()
+        try:
+            if executor is None:
+                run_here(study, run, keep)
+            else:
+                run_on(executor, study, run, keep)
+        finally:
+            study.hide_progress()
     return ComparisonReport(study.report())

@@ -1,77 +1,113 @@
 """The results file: a header that identifies the study, and then a line of JSON for each run."""
 
+import codecs
 import json
 import os
-import threading
+import reprlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
-from .._native import Study
+from .. import _native
+from .._files import shown
 
 _FORMAT, _VERSION = "nonlin.compare results", 1
-# The largest study's header is shorter, and a foreign file is read no further.
-_LONGEST_HEADER = 1 << 26
+_LONGEST_LINE_MIB = 256
+_RUN_START = b'{"activation"'
+
+_OPEN: WeakSet[_native.Journal] = WeakSet()
 
 
-def _parsed(line: bytes) -> Any:
-    try:
-        return json.loads(line)
-    except (ValueError, RecursionError):
-        return None
+def _close_inherited() -> None:
+    """A forked worker shares its parent's lock, and would keep it after the parent was killed."""
+    for journal in _OPEN:
+        journal.close()
 
 
-def _mismatch(found: Any, header: dict[str, Any]) -> str | None:
-    if not isinstance(found, dict) or found.get("format") != _FORMAT:
-        return "it is not a results file of nonlin.compare"
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_close_inherited)
+
+
+def _is_whole(line: bytes) -> bool:
+    return _native.json_problem(line.decode(errors="replace")) is None
+
+
+def _is_torn_run(line: bytes) -> bool:
+    """Whether it is what a crash leaves of a run: its start, or zeros where the disk had none of it yet."""
+    start = line.rstrip(b"\0")[: len(_RUN_START)]
+    return _RUN_START.startswith(start) and b"\n" not in line and b"\r" not in line and not _is_whole(line)
+
+
+def _check_header(line: bytes, header: dict[str, Any]) -> None:
+    if problem := _native.json_problem(line.decode(errors="replace")):
+        raise ValueError(f"it is not a results file of nonlin.compare in UTF-8, or line 1 is damaged: {problem}")
+    found = json.loads(line)
+    if found.get("format") != _FORMAT:
+        raise ValueError("it is not a results file of nonlin.compare")
     if found.get("version") != _VERSION:
-        return f"it has format version {found.get('version')!r}, and this nonlin reads version {_VERSION}"
+        version = reprlib.repr(found.get("version"))
+        raise ValueError(f"it has format version {version}, and this nonlin reads version {_VERSION}")
     for key, value in header.items():
-        if found.get(key) != value:
-            reason = f"it is from a different study, with {key}={found.get(key)!r} where this one has {value!r}"
-            return reason + ". If `run` still trains the same way, pass the file's label" * (key == "label")
-    return None
+        if value is not None and found.get(key) != value:
+            raise ValueError(
+                f"it is from a different study, with {key}={found.get(key)!r} where this one has {value!r}"
+            )
 
 
-class ResultsFile:
-    """Gives `study` the outcomes that the file has. Nothing is written unless all of the file is accepted."""
+def _lines(journal: _native.Journal) -> Iterator[tuple[int, bytes]]:
+    longest = _LONGEST_LINE_MIB << 20
+    for number, line in enumerate(iter(lambda: journal.read_line(longest + 1), b""), 1):
+        if len(line) > longest:
+            raise ValueError(f"line {number} is longer than the limit of {_LONGEST_LINE_MIB} MiB")
+        yield number, line.removeprefix(codecs.BOM_UTF8)
 
-    def __init__(self, path: str | os.PathLike[str], study: Study, label: str) -> None:
-        # A run may change the working directory.
-        self._path, self._lock = Path(path).absolute(), threading.Lock()
-        header = {"format": _FORMAT, "version": _VERSION, **json.loads(study.design()), "label": label}
-        heading = json.dumps(header).encode() + b"\n"
-        with open(self._path, "a+b") as file:
-            file.seek(0)
-            line = file.readline(_LONGEST_HEADER)
-            if heading.startswith(line):
-                missing = heading[len(line) :]
-            elif reason := _mismatch(_parsed(line), header):
-                raise self._refusal(reason)
-            else:
-                missing = b"" if line.endswith(b"\n") else b"\n"
-            for number, line in enumerate(file, 2):
-                if not line.endswith(b"\n"):
-                    if _parsed(line) is None:
-                        # A crash tore this line, so its run is made again.
-                        file.truncate(file.tell() - len(line))
-                        break
-                    missing = b"\n"
-                try:
-                    if line.strip():
-                        study.record(line.decode())
-                except ValueError as cause:
-                    raise self._refusal(f"line {number} is damaged, and can be deleted ({cause})") from None
-        self._write(missing)
 
-    def _refusal(self, reason: str) -> ValueError:
-        return ValueError(f"cannot resume from {self._path}: {reason}")
+def _restore(journal: _native.Journal, study: _native.Study, label: str | None) -> None:
+    """Gives `study` the file's outcomes, and readies the file for more. Nothing is written unless all is accepted."""
+    header = {"format": _FORMAT, "version": _VERSION, **json.loads(study.design()), "label": label}
+    heading, lines = json.dumps(header).encode() + b"\n", _lines(journal)
+    _, line = next(lines, (1, b""))
+    if heading[:-1].startswith(line):
+        journal.append(heading[len(line) :])
+        return
+    _check_header(line, header)
+    for number, line in lines:
+        if _is_torn_run(line):
+            journal.shorten(len(line))
+            return
+        try:
+            if line.strip():
+                study.restore(line.decode())
+        except ValueError as cause:
+            raise ValueError(f"line {number} is damaged, and can be deleted ({cause})") from None
+    if not line.endswith(b"\n"):
+        journal.append(b"\n")
 
-    def _write(self, data: bytes) -> None:
-        with self._lock, open(self._path, "ab") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
 
-    def append(self, line: str) -> None:
-        """Returns once the line is on the disk. Any thread may call it."""
-        self._write(line.encode() + b"\n")
+@contextmanager
+def results_file(
+    name: str | os.PathLike[str], study: _native.Study, label: str | None, resume: bool
+) -> Iterator[_native.Journal]:
+    """The file, locked. It stays open afterwards, for the runs that end after Ctrl-C."""
+    path = Path(name).absolute()
+    if path.exists() and not path.is_file():
+        raise ValueError(shown(f"`results` is {path}, expected a regular file"))
+    journal = _native.Journal(path)
+    _OPEN.add(journal)
+    if not journal.try_lock():
+        raise ValueError(shown(f"{path} is in use by another study: name a new file, or wait and pass resume=True"))
+    try:
+        if path.stat().st_size and not resume:
+            raise ValueError(
+                f"{shown(path)} already exists. To reuse its runs, pass resume=True, but only if the model, the data "
+                "and the training are unchanged. To start again, name a new file"
+            )
+        try:
+            _restore(journal, study, label)
+        except ValueError as cause:
+            raise ValueError(shown(f"cannot resume from {path}: {cause}")) from None
+        yield journal
+    finally:
+        journal.unlock()
