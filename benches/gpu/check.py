@@ -108,7 +108,17 @@ def modes() -> None:
 
 STEPS = {
     step.__name__: step
-    for step in (accuracy, layouts, past_32_bits, streams, graphs, modes, gpu_race.bandwidth, gpu_race.swiglu)
+    for step in (
+        accuracy,
+        layouts,
+        past_32_bits,
+        streams,
+        graphs,
+        modes,
+        gpu_race.bandwidth,
+        gpu_race.swiglu,
+        gpu_race.patched,
+    )
 }
 
 

@@ -1,35 +1,45 @@
 """The CUDA kernels against a device copy, eager PyTorch, `torch.compile` and Liger-Kernel."""
 
+import copy
 import importlib
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
+from typing import Any
+from unittest import mock
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 import nonlin.torch as nt
 from nonlin import _native
+from nonlin.torch._patch import rules
 
 # Far past any GPU's cache.
 LARGE = 1 << 27
 HIDDEN, TOKENS = 14336, (1, 16, 256, 4096, 16384)
 
 
-def seconds(call: Callable[[], object], calls: int = 10) -> float:
-    """The median time of a call among several in a row, with the host's share in it."""
-    call()
-    times = []
-    for _ in range(5):
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
-        start.record()
-        for _ in range(calls):
-            call()
-        end.record()
-        end.synchronize()
-        times.append(start.elapsed_time(end) / 1000 / calls)
-    return float(statistics.median(times))
+def _once(call: Callable[[], object], calls: int) -> float:
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
+    start.record()
+    for _ in range(calls):
+        call()
+    end.record()
+    end.synchronize()
+    return float(start.elapsed_time(end) / 1000 / calls)
+
+
+def in_turns(rivals: Iterable[Callable[[], object]], calls: int = 30) -> list[float]:
+    """Each one's median time for a call among several in a row, with the host's share in it."""
+    rivals = list(rivals)
+    _warm_up, *rounds = ([_once(call, calls) for call in rivals] for _ in range(8))
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
+def seconds(call: Callable[[], object]) -> float:
+    return in_turns([call], 8)[0]
 
 
 def row(*cells: str) -> None:
@@ -76,11 +86,14 @@ def both_passes(call: Callable[[Tensor, Tensor], Tensor], gate: Tensor, value: T
     return torch.autograd.grad(call(gate, value), (gate, value), grad)
 
 
-def swiglu() -> None:
-    """Whole calls in bf16."""
+def liger_swiglu() -> Any:
     # Liger uses this without importing it.
     importlib.import_module("torch.distributed.tensor")
-    liger = importlib.import_module("liger_kernel.ops.swiglu").LigerSiLUMulFunction.apply
+    return importlib.import_module("liger_kernel.ops.swiglu").LigerSiLUMulFunction.apply
+
+
+def swiglu() -> None:
+    """Whole calls in bf16."""
     header(f"tokens × {HIDDEN}", "nonlin, µs", "eager", "torch.compile", "Liger", "nonlin, packed")
     for tokens in TOKENS:
         torch.compiler.reset()
@@ -88,13 +101,54 @@ def swiglu() -> None:
             partial(nt.gated, "swiglu"),
             eager,
             torch.compile(eager, dynamic=False),
-            liger,
+            liger_swiglu(),
         ]
         gate, value, grad = (torch.randn(tokens, HIDDEN, dtype=torch.bfloat16, device="cuda") for _ in range(3))
-        ours, *theirs = (seconds(partial(call, gate, value), 30) for call in calls)
-        packed = seconds(partial(nt.gated_packed, "swiglu", torch.cat((gate, value), 1), layout="gate_first"), 30)
-        row(str(tokens), f"{1e6 * ours:.1f}", *(f"{time / ours:.2f}×" for time in (*theirs, packed)))
-        # Liger overwrites its inputs with their gradients, so it goes last.
-        leaves = gate.requires_grad_(), value.requires_grad_()
-        ours, *theirs = (seconds(partial(both_passes, call, *leaves, grad), 30) for call in calls)
+        packed = partial(nt.gated_packed, "swiglu", torch.cat((gate, value), 1), layout="gate_first")
+        ours, *theirs = in_turns([*(partial(call, gate, value) for call in calls), packed])
+        row(str(tokens), f"{1e6 * ours:.1f}", *(f"{time / ours:.2f}×" for time in theirs))
+        # Liger overwrites its inputs with their gradients, so each has its own.
+        leaves = [(gate.clone().requires_grad_(), value.clone().requires_grad_()) for _ in calls]
+        ours, *theirs = in_turns(
+            partial(both_passes, call, *own, grad) for call, own in zip(calls, leaves, strict=True)
+        )
         row(f"{tokens}, and backward", f"{1e6 * ours:.1f}", *(f"{time / ours:.2f}×" for time in theirs), "")
+
+
+class LlamaBlock(nn.Module):
+    def __init__(self, width: int, hidden: int) -> None:
+        super().__init__()
+        self.gate, self.up = nn.Linear(width, hidden, bias=False), nn.Linear(width, hidden, bias=False)
+        self.down, self.activation = nn.Linear(hidden, width, bias=False), nn.SiLU()
+
+    def forward(self, x: Tensor) -> Any:
+        return self.down(self.activation(self.gate(x)) * self.up(x))
+
+
+def with_liger(block: LlamaBlock, gate: Callable[[Tensor, Tensor], Tensor], x: Tensor) -> Any:
+    return block.down(gate(block.gate(x), block.up(x)))
+
+
+def training_step(call: Callable[[Tensor], Tensor], block: nn.Module, x: Tensor) -> object:
+    return torch.autograd.grad(call(x), (x, *block.parameters()), x.detach())
+
+
+@mock.patch.object(rules, "gpu_gate_gains", lambda *_: True)
+def patched() -> None:
+    """A whole bf16 block with `patch`'s gate at every size, which shows where its rule belongs."""
+    header("block", "tokens", "patched, µs", "unpatched", "Liger", "and backward, µs", "unpatched", "Liger")
+    for width, hidden in ((576, 1536), (2048, 8192), (4096, HIDDEN)):
+        block = LlamaBlock(width, hidden).to("cuda", torch.bfloat16)
+        ours = copy.deepcopy(block)
+        assert nt.patch(ours).replaced
+        rivals: list[tuple[Any, nn.Module]] = [(ours, ours), (block, block)]
+        rivals.append((partial(with_liger, block, liger_swiglu()), block))
+        for tokens in (1, 64, 256, 1024, 4096, 16384):
+            x = torch.randn(tokens, width, dtype=torch.bfloat16, device="cuda", requires_grad=True)
+            with torch.no_grad():
+                expected = block(x)
+                assert (ours(x) - expected).norm() < 0.01 * expected.norm()
+                forward = in_turns((partial(call, x) for call, _ in rivals), 10)
+            both = in_turns((partial(training_step, *rival, x) for rival in rivals), 10)
+            cells = [[f"{1e6 * own:.0f}", *(f"{time / own:.2f}×" for time in rest)] for own, *rest in (forward, both)]
+            row(f"{width} × {hidden}", str(tokens), *cells[0], *cells[1])
