@@ -138,9 +138,11 @@ def test_a_lazy_module_stays_lazy():
     assert model(torch.ones(2, 7)).shape == (2, 3)
 
 
-def test_a_sparse_buffer_is_restored():
+@pytest.mark.filterwarnings("ignore:Sparse CSR")
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])
+def test_a_sparse_buffer_is_restored(layout):
     model = nn.Module()
-    model.edges = nn.Buffer(torch.eye(3).to_sparse())
+    model.edges = nn.Buffer(torch.eye(3).to_sparse(layout=layout))
     Trial(model).run(lambda: model.edges.mul_(2))
     assert_same(model.edges.to_dense(), torch.eye(3))
 

@@ -117,6 +117,14 @@ class _WriteGuard(TorchDispatchMode):  # type: ignore[no-untyped-call]
         super().__init__()  # type: ignore[no-untyped-call]
         self._memory = memory
 
+    # Torch's own two also set flags for the compiler, which Ctrl-C could leave set.
+    def __enter__(self) -> None:
+        _push_mode(self)
+
+    def __exit__(self, *_: object) -> None:
+        if _get_current_dispatch_mode() is self:
+            _pop_mode()
+
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         """Nothing is compiled in a guarded run, so torch need not wrap each call to keep the compiler out."""

@@ -109,7 +109,10 @@ class _TensorState:
             # A running mean that was updated in place has joined the graph. A view cannot be detached in place.
             tensor.detach_() if tensor._base is None else torch._C._swap_tensor_impl(tensor, tensor.detach())
         if self._data is not None and (_placement(tensor) != self._placement if self._placement else is_written):
-            tensor.data = self._data
+            if self._placement or tensor.is_sparse:
+                tensor.data = self._data
+            else:
+                tensor.detach().copy_(self._data)
         if self._is_leaf and tensor.is_leaf:
             if tensor.requires_grad != self._requires_grad:
                 tensor.requires_grad_(self._requires_grad)

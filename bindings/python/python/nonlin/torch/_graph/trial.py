@@ -16,9 +16,8 @@ The action is a function, and not the body of a `with`, because Ctrl-C can land 
 """
 
 import random
-import sys
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, TypeVar
 
@@ -53,8 +52,8 @@ def copy_tensors(values: Any) -> Any:
 
 def eager() -> AbstractContextManager[Any]:
     """From this call until the context is left, compiled code runs uncompiled."""
-    # Nothing is compiled before the compiler is imported, and importing it takes seconds.
-    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
+    stance: AbstractContextManager[Any] = torch.compiler.set_stance("force_eager")
+    return stance
 
 
 def _random_state(devices: Iterable[torch.device]) -> list[Callable[[], object]]:
