@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from torch._C import DisableTorchFunction
 
 from .._flow import Kind, Node, operation_name, tensors_of
-from .._flow.operations import ELEMENTWISE, NAMED
+from .._flow.operations import ELEMENTWISE, KINDS, NAMED
 from .._flow.watch import Watcher, is_normaliser, tensors_in
+from .._graph import unguarded
 from .._patch.trace import _ACTIVATIONS
 from .curves import Place
 from .evidence import Witness
@@ -23,13 +24,16 @@ from .tensors import Held, is_finite, is_readable
 
 _TAKE_PRE_ACTIVATIONS = ELEMENTWISE | NAMED
 _IN_PLACE_OPERATORS = {f"__{name}__" for name in ("iadd", "isub", "imul", "itruediv", "idiv", "ipow", "setitem")}
+# These write to none of their arguments, unless `_overwritten` names one.
+_READ_ONLY = {*ELEMENTWISE, *KINDS, "linear", "addmm", "conv2d", "matmul", "scaled_dot_product_attention"}
+_READ_ONLY -= {"embedding", "batch_norm", "instance_norm"}
 _OUTSIDE = Place("loss", None, None)
 
 
 def _overwritten(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Tensor | None:
     name = getattr(func, "__name__", "")
     is_in_place = name in _IN_PLACE_OPERATORS or (name[-1:] == "_" and name[-2:] != "__") or kwargs.get("inplace")
-    target = args[0] if is_in_place and args else kwargs.get("out")
+    target = (args[0] if args else kwargs.get("input")) if is_in_place else kwargs.get("out")
     return target if isinstance(target, Tensor) else None
 
 
@@ -138,11 +142,17 @@ class Recorder(Watcher):
         kwargs, name = kwargs or {}, operation_name(func)
         if _is_recomputing():
             return func(*args, **kwargs)
+        target = _overwritten(func, args, kwargs)
+        if target is None and name in _READ_ONLY:
+            return unguarded(self._call, name, None, func, types, args, kwargs)
+        return self._call(name, target, func, types, args, kwargs)
+
+    def _call(self, name: str, target: Tensor | None, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
         self.has_gradient_hooks |= name == "register_hook"
         if self._places and name in _ACTIVATIONS and args and self._is_stray(args[0]):
             self._add(args[0], Kind.INPUT, (), None)
         operands = {node: x for x in tensors_in((*args, *kwargs.values())) if (node := self._node(x)) is not None}
-        held = self._hold(name, operands, _overwritten(func, args, kwargs)) if self._places else {}
+        held = self._hold(name, operands, target) if self._places else {}
         count = len(self.nodes)
         result = super().__torch_function__(func, types, args, kwargs)
         if len(self.nodes) > count:

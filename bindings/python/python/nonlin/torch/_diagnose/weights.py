@@ -51,7 +51,7 @@ def _dead(site: Site) -> Tensor | None:
     elif site.layer is not None:
         rows, bias = _rows(site.layer), getattr(site.layer, "bias", None)
         is_off = rows.amax(1) <= 0
-        if not site.layer_input_is_nonnegative:
+        if not site.layer_input_is_nonnegative and is_off.any():
             is_off &= rows.amin(1) >= 0
         return is_off if bias is None else is_off & (bias <= 0)
     return None

@@ -7,11 +7,10 @@ from typing import Any
 
 from torch import Tensor, nn
 from torch._C import DisableTorchFunction
-from torch.nn.functional import linear
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from .._graph import Trial, unguarded
+from .._graph import Trial
 from .curves import Expression, identify
 from .graph import Flow, Kind, Node
 from .layers import is_layer, layer_call, product_axis, weight_owners
@@ -56,7 +55,7 @@ class Watcher(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        result = unguarded(func, *args) if func is linear and not kwargs else func(*args, **kwargs)
+        result = func(*args, **kwargs)
         if outputs := tensors_in(args[:1] if func is Tensor.__setitem__ else (result,)):
             self._record(func, args, kwargs, outputs)
         return result

@@ -188,12 +188,11 @@ class Snapshot:
                 map(_unpacked, gc.get_referents(it) if kind is partial else it.__closure__ or ())
             )
             return [each for each in held if issubclass(type(each), (nn.Module, Tensor, MethodType, FunctionType))]
-        if issubclass(kind, _FOREIGN) and not issubclass(kind, nn.Module):
+        is_model_part = issubclass(kind, (nn.Module, Tensor))
+        if not is_model_part and issubclass(kind, _FOREIGN):
             return ()
         attributes = object.__getattribute__(it, "__dict__") if kind.__dictoffset__ else {}
-        if not issubclass(kind, nn.Module) and threading.Thread in chain(
-            *(type(v).__mro__ for v in attributes.values())
-        ):
+        if not is_model_part and any(issubclass(type(each), threading.Thread) for each in attributes.values()):
             return ()
         found = [attributes, *self._save_contents(it, kind)]
         self.undo.append(partial(_restore_class, it, kind))
@@ -204,6 +203,10 @@ class Snapshot:
 
     def _save_contents(self, it: Any, kind: type) -> Iterable[Any]:
         """A subclass's own methods may refuse changes or do more, so its base's are used."""
+        if issubclass(kind, Tensor):
+            return self._save_tensor(it)
+        if issubclass(kind, RecursiveScriptModule):
+            return self._save_scripted(it._c)
         if issubclass(kind, dict):
             base: Any = OrderedDict if issubclass(kind, OrderedDict) else dict
             keys, values = list(base.keys(it)), list(base.values(it))
@@ -214,12 +217,10 @@ class Snapshot:
                 items = list(base.__iter__(it))
                 self.undo.append(partial(_restore_items, base, it, items))
                 return items
-        if issubclass(kind, Tensor):
-            return self._save_tensor(it)
+        if issubclass(kind, nn.Module):
+            return ()
         if issubclass(kind, (tuple, frozenset)):
             return list(it)
-        if issubclass(kind, RecursiveScriptModule):
-            return self._save_scripted(it._c)
         if issubclass(kind, np.ndarray):
             if it.flags.writeable:
                 self.undo.append(partial(_restore_array, it, it.copy()))
