@@ -99,7 +99,8 @@ impl Formula for Gelu {
 
     #[inline(always)]
     fn core_value<V: Vectors, E: Element>(x: V, _: &Constants<V>, notes: &Notes) -> V {
-        let a = x.abs();
+        // Hidden from the compiler, which would spend an instruction on −|x| where the multiply-add can negate.
+        let a = x.abs().in_step();
         let share = if const { E::DTYPE.size() == 2 } {
             power_of_two::<V, E>(a, GELU_LOG_SHARE_BF16, GELU_LOG_SHARE_F16)
         } else {

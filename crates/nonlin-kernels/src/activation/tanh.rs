@@ -75,7 +75,8 @@ impl Formula for Tanh {
 
     #[inline(always)]
     fn core_value<V: Vectors, E: Element>(x: V, _: &Constants<V>, _: &Notes) -> V {
-        by_addition(x.flush_subnormal(), E::DTYPE)
+        // A subnormal x needs no flush: its quotient, 2x/2, is exact, and only an inexact one stalls.
+        by_addition(x, E::DTYPE)
     }
 
     #[inline(always)]
