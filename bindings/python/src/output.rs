@@ -1,7 +1,7 @@
 //! Softmax, the losses and the tasks, on arrays that Python names by address and vouches for.
 
-use nonlin::foreign::Loss;
-use nonlin::{Axis, BinaryCrossEntropy, CrossEntropy, Softmax, Task};
+use nonlin::foreign::{Loss, LossArrays};
+use nonlin::{Axis, BinaryCrossEntropy, CrossEntropy, Softmax, Task, Weights};
 use pyo3::prelude::*;
 
 use crate::addresses::{address, compute, dtype_of_code, operands};
@@ -42,66 +42,88 @@ pub fn softmax_run(
     compute(py, len, threads, || unsafe { operands.softmax(softmax) }).map_err(value_error)
 }
 
-fn run_loss(
-    py: Python<'_>,
-    loss: Loss<'_>,
-    (dtype, len, threads): (usize, usize, usize),
-    [outputs, gradient]: [usize; 2],
-) -> PyResult<f64> {
-    let (dtype, gradient) = (dtype_of_code(dtype)?, (gradient != 0).then(|| address(gradient)));
-    // SAFETY: the caller vouches for the memory.
-    compute(py, len, threads, || unsafe { loss.run(dtype, len, address(outputs), gradient) })
-        .map_err(value_error)
+/// An address and a count.
+type Array = (usize, usize);
+
+/// Whether it is the mean, and the array that each loss goes to, if any.
+type Reduction = (bool, Option<Array>);
+
+/// # Safety
+/// The array holds that many aligned elements, which nothing writes.
+unsafe fn elements<'a, T>((start, count): Array) -> &'a [T] {
+    // SAFETY: passed on from the caller.
+    if count == 0 { &[] } else { unsafe { std::slice::from_raw_parts(address(start).cast(), count) } }
 }
 
-/// The mean loss, and the gradient times `scale` unless its address is 0. `labels` is an address and a count.
+fn loss_arrays(
+    (dtype, len, _): (usize, usize, usize),
+    (is_mean, losses): Reduction,
+    [logits, targets, gradient]: [usize; 3],
+) -> PyResult<LossArrays> {
+    let (dtype, logits, targets) = (dtype_of_code(dtype)?, address(logits), address(targets));
+    let (losses, gradient) =
+        (losses.map(|(start, count)| (address(start), count)), (gradient != 0).then(|| address(gradient)));
+    Ok(LossArrays { dtype, len, logits, targets, is_mean, losses, gradient })
+}
+
+/// The loss, and the gradient times `scale` unless its address is 0. The targets are read unless there are labels,
+/// which are i64. The weights of the classes and of the rows, and the losses, are f64.
 #[pyfunction]
 pub fn cross_entropy_run(
     py: Python<'_>,
     extent: (usize, usize, usize),
     size_and_stride: (usize, usize),
-    labels: (usize, usize),
-    ignored: Option<i64>,
-    scale: f64,
-    logits_gradient: [usize; 2],
+    labels_and_weights: [Option<Array>; 3],
+    ignored_smoothing_scale: (Option<i64>, f64, f64),
+    reduction: Reduction,
+    logits_targets_gradient: [usize; 3],
 ) -> PyResult<f64> {
-    let (labels, count) = labels;
-    let loss = CrossEntropy::new(axis(size_and_stride)).with_gradient_scale(scale);
-    let labels = match count {
-        0 => &[],
-        // SAFETY: the caller vouches for this many aligned i64.
-        _ => unsafe { std::slice::from_raw_parts(address(labels).cast(), count) },
+    let ([labels, classes, rows], (ignored, smoothing, scale)) =
+        (labels_and_weights, ignored_smoothing_scale);
+    let loss =
+        CrossEntropy::new(axis(size_and_stride)).with_label_smoothing(smoothing).with_gradient_scale(scale);
+    let loss = ignored.map_or(loss, |label| loss.ignoring(label));
+    let arrays = loss_arrays(extent, reduction, logits_targets_gradient)?;
+    // SAFETY: the caller vouches for the memory.
+    let run = || unsafe {
+        let [classes, rows] = [classes, rows].map(|weights| Some(elements(weights?)));
+        arrays.cross_entropy(loss, labels.map(|labels| elements(labels)), Weights { classes, rows })
     };
-    run_loss(
-        py,
-        Loss::CrossEntropy(ignored.map_or(loss, |label| loss.ignoring(label)), labels),
-        extent,
-        logits_gradient,
-    )
+    compute(py, extent.1, extent.2, run).map_err(value_error)
 }
 
-/// As `cross_entropy_run`.
+/// As `cross_entropy_run`, but all arrays have one type. Each weight is an array, and the elements that share each.
 #[pyfunction]
 pub fn binary_cross_entropy_run(
     py: Python<'_>,
     extent: (usize, usize, usize),
-    targets: usize,
+    weight_and_pos_weight: [Option<(usize, usize, usize)>; 2],
     scale: f64,
-    logits_gradient: [usize; 2],
+    reduction: Reduction,
+    logits_targets_gradient: [usize; 3],
 ) -> PyResult<f64> {
-    let loss = BinaryCrossEntropy::new().with_gradient_scale(scale);
-    run_loss(py, Loss::Binary(loss, address(targets)), extent, logits_gradient)
+    let (loss, arrays) = (
+        BinaryCrossEntropy::new().with_gradient_scale(scale),
+        loss_arrays(extent, reduction, logits_targets_gradient)?,
+    );
+    let weights =
+        weight_and_pos_weight.map(|weights| weights.map(|(start, len, inner)| (address(start), len, inner)));
+    // SAFETY: the caller vouches for the memory.
+    compute(py, extent.1, extent.2, || unsafe { arrays.binary(loss, weights) }).map_err(value_error)
 }
 
-/// As `cross_entropy_run`.
+/// The mean loss and its gradient.
 #[pyfunction]
 pub fn squared_error_run(
     py: Python<'_>,
     extent: (usize, usize, usize),
-    targets: usize,
-    outputs_gradient: [usize; 2],
+    outputs_targets_gradient: [usize; 3],
 ) -> PyResult<f64> {
-    run_loss(py, Loss::Squared(address(targets)), extent, outputs_gradient)
+    let LossArrays { dtype, len, logits, targets, gradient, .. } =
+        loss_arrays(extent, (true, None), outputs_targets_gradient)?;
+    // SAFETY: the caller vouches for the memory.
+    compute(py, len, extent.2, || unsafe { Loss::Squared(targets).run(dtype, len, logits, gradient) })
+        .map_err(value_error)
 }
 
 /// The names of a task's output activation and of its loss.

@@ -190,8 +190,8 @@ impl Direct {
             return Ok(None);
         }
         let (extent, along) = ((*dtype, *len, self.threads(py, *len)?), (*classes, inner.iter().product()));
-        let loss =
-            cross_entropy_run(py, extent, along, (labels, labelled.len), Some(ignored), 1.0, [start, 0])?;
+        let (labels, options) = ([Some((labels, labelled.len)), None, None], (Some(ignored), 0.0, 1.0));
+        let loss = cross_entropy_run(py, extent, along, labels, options, (true, None), [start, 0, 0])?;
         let y = self.torch.allocate.bind(py).call1(((), (), layout.bind(py).get_item(2)?))?;
         let place = address(self.start(&y)?);
         // SAFETY: it is a new tensor of one such number.

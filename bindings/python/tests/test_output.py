@@ -82,6 +82,11 @@ def test_tasks(task, targets, predictions, loss, gradient):
         (lambda: nonlin.cross_entropy(X, [0] * 5), ValueError, r"expected \(5, 19\)"),
         (lambda: nonlin.binary_cross_entropy([[0.0], [0.0]], [0, 1]), ValueError, "`targets` has shape"),
         (lambda: nonlin.binary_cross_entropy([0.0], [-1]), ValueError, "from 0 to 1"),
+        (lambda: nonlin.cross_entropy(X, X, weight=[1, 2]), ValueError, "one for each of 9 classes"),
+        (lambda: nonlin.cross_entropy(X, X, label_smoothing=2), ValueError, "`label_smoothing` is 2"),
+        (lambda: nonlin.cross_entropy(X, X, ignore_index=0), ValueError, "`ignore_index` is 0"),
+        (lambda: nonlin.binary_cross_entropy([0.0], [0], reduction="all"), ValueError, "`reduction` is 'all'"),
+        (lambda: nonlin.binary_cross_entropy([0.0], [0], weight=[1, 2]), ValueError, "`weight` has shape"),
         (lambda: nonlin.output_layer("ranking"), ValueError, "multi_class"),
     ],
 )
@@ -101,3 +106,47 @@ def test_targets_are_not_rounded_to_the_type_of_the_outputs(dtype):
     loss, gradient = nonlin.squared_error(np.array([32768], dtype), np.array([32769]))
     assert (loss, gradient.dtype, float(gradient[0])) == (1, dtype, -2)
     assert nonlin.squared_error(np.array([57344], dtype), [70000.0])[0] == 12656**2
+
+
+@pytest.mark.parametrize("axis", [0, 1, -1])
+@pytest.mark.parametrize("is_soft", [False, True])
+def test_cross_entropy_with_weights_smoothing_and_each_reduction(axis, is_soft):
+    classes, random = X.shape[axis], np.random.default_rng(1)
+    labels, weight = random.integers(classes, size=X.sum(axis).shape), random.random(classes)
+    targets = np.moveaxis(exact(np.cos(X), axis), axis, -1) if is_soft else np.eye(classes)[labels]
+    masses = np.moveaxis((0.8 * targets + 0.2 / classes) * weight, -1, axis)
+    losses = -(masses * np.log(exact(X, axis))).sum(axis)
+    gradient = masses.sum(axis, keepdims=True) * exact(X, axis) - masses
+    given, count = (np.moveaxis(targets, -1, axis), labels.size) if is_soft else (labels, weight[labels].sum())
+    for reduction, loss, divisor in (("none", losses, 1), ("sum", losses.sum(), 1), ("mean", losses.sum(), count)):
+        found = nonlin.cross_entropy(X, given, axis=axis, weight=weight, label_smoothing=0.2, reduction=reduction)
+        assert_allclose(found[0], loss / divisor, rtol=1e-13, strict=True)
+        assert_allclose(found[1], gradient / divisor, atol=1e-14)
+
+
+@pytest.mark.parametrize("shape", [(), (9,), (19, 1), (5, 1, 9), (5, 19, 9)])
+def test_binary_weights_broadcast(shape):
+    random = np.random.default_rng(2)
+    targets, weight, pos_weight = random.random(X.shape), random.random(shape), random.random(shape) * 4
+    positive, negative = weight * pos_weight * targets, weight * (1 - targets)
+    losses, gradient = nonlin.binary_cross_entropy(X, targets, weight=weight, pos_weight=pos_weight, reduction="none")
+    assert_allclose(losses, positive * np.logaddexp(0, -X) + negative * np.logaddexp(0, X), rtol=1e-13)
+    assert_allclose(gradient, (positive + negative) / (1 + np.exp(-X)) - positive, atol=1e-14)
+
+
+def test_losses_that_are_nan_in_the_textbook_formulas():
+    x = np.random.default_rng(3).standard_normal((70_000, 5)).astype(np.float16)
+    loss, gradient = nonlin.cross_entropy(x, np.zeros(70_000, int), label_smoothing=0.1)
+    assert loss == pytest.approx(-(np.log(exact(x.astype(float), 1)) @ [0.92, *[0.02] * 4]).mean(), rel=1e-6)
+    assert gradient.dtype == np.float16
+    assert nonlin.binary_cross_entropy([-np.inf, 0], [0, 0], reduction="sum")[0] == pytest.approx(np.log(2))
+    assert nonlin.cross_entropy([[0, -np.inf, 1]], [[0, 0, 1]])[0] == pytest.approx(np.log1p(np.exp(-1)))
+
+
+def test_a_columns_bits_do_not_depend_on_the_other_columns():
+    x = np.random.default_rng(4).standard_normal((1000, 600), np.float32)
+    for function in (nonlin.softmax, nonlin.log_softmax):
+        whole = function(x, 0)
+        for columns in (slice(15), slice(1), slice(3, 20), 7):
+            assert_array_equal(function(x[:, columns], 0), whole[:, columns])
+        assert_array_equal(function(np.asfortranarray(x), 0), whole)

@@ -1,20 +1,19 @@
 //! A call's operands, cut into pieces, and brought into a type and a layout that the compiled code takes.
 
 use std::marker::PhantomData;
-use std::ptr;
+use std::{ptr, slice};
 
 use nonlin_kernels::{Dtype, Element, Input, Supported};
 use nonlin_tiles::Engine;
 
+use crate::across::BAND;
 use crate::grid::copy_grid;
 use crate::native::{Arithmetic, Code, Lines};
-use crate::stage::BINARY_SHARE;
-use crate::walk::{Arrays, BAND, cut};
-use crate::{Labels, Operation, Settings};
+use crate::walk::{Arrays, SHORT, cut};
+use crate::{Entropy, Operation, Settings};
 
 /// The elements in a piece, unless its lines are longer.
 const PIECE: usize = 1 << 13;
-const SHORT: usize = 24;
 /// No register has more lanes.
 const MOST_LANES: usize = 16;
 
@@ -31,7 +30,10 @@ pub struct Shape {
 pub struct Job<'a, E> {
     operation: Operation,
     lines: Lines<E>,
-    labels: Labels<'a>,
+    inputs: usize,
+    entropy: Entropy<'a>,
+    /// A place for each line's loss, or null.
+    losses: *mut f64,
     borrows: PhantomData<&'a mut [E]>,
 }
 
@@ -39,25 +41,41 @@ pub struct Job<'a, E> {
 unsafe impl<E: Send + Sync> Send for Job<'_, E> {}
 
 impl<'a, E: Element> Job<'a, E> {
+    /// A softmax, forward or backward.
+    ///
     /// # Panics
-    /// If the arrays are not those of the operation and the shape. A binary loss is one line.
-    pub fn new(
+    /// If the arrays are not those of the operation and the shape.
+    pub fn softmax(operation: Operation, shape: Shape, inputs: &[Input<'a, E>], out: &'a mut [E]) -> Self {
+        let is_backward = matches!(operation, Operation::SoftmaxBackward | Operation::LogSoftmaxBackward);
+        assert!(!operation.is_loss() && inputs.len() == 1 + usize::from(is_backward));
+        Self::new(operation, shape, inputs, Some(out))
+    }
+
+    /// Cross-entropy, whose inputs are the logits, and the targets unless it has labels.
+    ///
+    /// # Panics
+    /// If the arrays are not those of the shape.
+    pub fn cross_entropy(
+        entropy: Entropy<'a>,
+        shape: Shape,
+        inputs: &[Input<'a, E>],
+        losses: Option<&'a mut [f64]>,
+        gradient: Option<&'a mut [E]>,
+    ) -> Self {
+        let job = Self::new(entropy.operation(gradient.is_some()), shape, inputs, gradient);
+        assert_eq!(entropy.labels.len(), if inputs.len() == 1 { job.lines.count() } else { 0 });
+        assert!(losses.as_ref().is_none_or(|losses| losses.len() == job.lines.count()));
+        Self { entropy, losses: losses.map_or(ptr::null_mut(), <[f64]>::as_mut_ptr), ..job }
+    }
+
+    fn new(
         operation: Operation,
         Shape { outer, len, inner }: Shape,
         inputs: &[Input<'a, E>],
         out: Option<&'a mut [E]>,
-        labels: Labels<'a>,
     ) -> Self {
         let elements = outer.checked_mul(len).and_then(|planes| planes.checked_mul(inner));
-        assert!(
-            inputs.len() == 1 + usize::from(operation.reads_second()) && out.is_some() == operation.writes()
-        );
-        assert!(out.as_ref().is_none_or(|out| Some(out.len()) == elements));
-        assert!(!operation.is_binary() || (outer, inner) == (1, 1));
-        assert_eq!(
-            labels.classes.len(),
-            if operation.is_loss() && !operation.is_binary() { outer * inner } else { 0 }
-        );
+        assert!(inputs.len() <= 2 && out.as_ref().is_none_or(|out| Some(out.len()) == elements));
         let out = out.map(<[E]>::as_mut_ptr);
         let [first, second] = [inputs[0], inputs[inputs.len() - 1]].map(|input| match input {
             Input::Slice(slice) if Some(slice.len()) == elements => slice.as_ptr(),
@@ -66,7 +84,8 @@ impl<'a, E: Element> Job<'a, E> {
         });
         let arrays = Arrays { first, second, out: out.unwrap_or(ptr::null_mut()) };
         let lines = Lines { arrays, planes: outer, len, stride: inner, columns: inner };
-        Self { operation, lines, labels, borrows: PhantomData }
+        let (inputs, entropy) = (inputs.len(), Entropy::default());
+        Self { operation, lines, inputs, entropy, losses: ptr::null_mut(), borrows: PhantomData }
     }
 
     /// Jobs that can run on any threads. They depend on the shape alone.
@@ -80,30 +99,19 @@ impl<'a, E: Element> Job<'a, E> {
         } else {
             together
         };
-        let count = match self.operation.is_binary() {
-            _ if len == 0 => 0,
-            true => len.div_ceil(BINARY_SHARE),
-            false => planes.div_ceil(together) * columns.div_ceil(BAND),
-        };
+        let count = if len == 0 { 0 } else { planes.div_ceil(together) * columns.div_ceil(BAND) };
         (0..count).map(move |index| self.piece(index, together))
     }
 
     fn piece(&self, index: usize, together: usize) -> Self {
         let Lines { arrays, planes, len, stride, columns } = self.lines;
-        if self.operation.is_binary() {
-            let part = cut(len, BINARY_SHARE, MOST_LANES, index);
-            return Self {
-                lines: Lines { arrays: arrays.skip(part.start), len: part.len(), ..self.lines },
-                ..*self
-            };
-        }
         let bands = columns.div_ceil(BAND);
         let (plane, band) = (index / bands * together, cut(columns, BAND, MOST_LANES, index % bands));
         let arrays = arrays.skip(plane * len * stride + band.start);
         let lines = Lines { arrays, planes: together.min(planes - plane), len, stride, columns: band.len() };
         let first = plane * columns + band.start;
-        let classes = self.labels.classes.get(first..first + lines.count()).unwrap_or_default();
-        Self { lines, labels: Labels { classes, ..self.labels }, ..*self }
+        let losses = if self.losses.is_null() { self.losses } else { self.losses.wrapping_add(first) };
+        Self { lines, entropy: self.entropy.part(first, lines.count()), losses, ..*self }
     }
 
     /// Runs one of the [`pieces`](Self::pieces), and returns the sum of its losses.
@@ -117,13 +125,11 @@ impl<'a, E: Element> Job<'a, E> {
 
     fn run_in<A: Arithmetic>(self, settings: &Settings, isa: Supported) -> f64 {
         let Lines { arrays, planes, len, stride, columns } = self.lines;
-        let extent = if stride == 1 { len } else { columns };
-        let code = A::code(isa, extent);
-        // Along a short line, most of the time would go on gathering its lanes.
-        if extent < code.lanes || (stride == 1 && len < SHORT) {
+        let code = A::code(isa);
+        if (stride == 1 && len < SHORT) || (stride > 1 && columns < code.lanes) {
             return self.run_rearranged::<A>(settings, isa);
         }
-        if E::DTYPE == A::DTYPE {
+        if E::DTYPE == A::DTYPE && (columns == stride || !self.entropy.needs_dense_lines()) {
             let arrays =
                 Arrays { first: arrays.first.cast(), second: arrays.second.cast(), out: arrays.out.cast() };
             // SAFETY: the types are the same, and a job's arrays are valid over its lines.
@@ -155,25 +161,30 @@ impl<'a, E: Element> Job<'a, E> {
         // An odd number of cache lines keeps a plane's rows from competing for the same sets.
         let width = if is_long { count } else { (count.div_ceil(MOST_LANES) | 1) * MOST_LANES };
         let [between_lines, between_elements] = if is_long { [len, 1] } else { [1, width] };
-        // A grid has one column's line from each plane.
-        let (strides, in_copy) = ([len * stride, stride], [columns * between_lines, between_elements]);
-        let engine = Engine::for_width(isa, len);
+        // A grid is one plane, or if those are narrow, one column's line from each plane.
+        let by_plane = columns >= planes.min(MOST_LANES / 2) && columns > 1;
+        let (planes, columns) =
+            ((planes, len * stride, columns * between_lines), (columns, 1, between_lines));
+        let ((grids, next, next_in_copy), (rows, across, across_in_copy)) =
+            if by_plane { (planes, columns) } else { (columns, planes) };
+        let (shape, strides, in_copy) = ([rows, len], [across, stride], [across_in_copy, between_elements]);
+        let engine = Engine::for_width(isa, if by_plane { rows.min(len) } else { len });
         let mut copies = self.copies::<A>(width * len);
         // SAFETY: the grids are the job's lines, and each copy has room for them.
         unsafe {
             for (copy, from) in copies.chunks_mut(width * len).zip([arrays.first, arrays.second]) {
-                for column in 0..columns {
-                    let to = copy.as_mut_ptr().add(column * between_lines);
-                    copy_grid(engine, [planes, len], (from.add(column), strides), (to, in_copy));
+                for grid in 0..grids {
+                    let to = copy.as_mut_ptr().add(grid * next_in_copy);
+                    copy_grid(engine, shape, (from.add(grid * next), strides), (to, in_copy));
                 }
             }
             let (count, across) = if is_long { (count, 1) } else { (1, width) };
             let copied = Self::over(&mut copies, width * len);
             let lines = Lines { arrays: copied, planes: count, len, stride: across, columns: across };
-            let loss = self.finish(A::code(isa, MOST_LANES), &lines, settings);
-            for column in (0..columns).filter(|_| self.operation.writes()) {
-                let from = copied.first.add(column * between_lines);
-                copy_grid(engine, [planes, len], (from, in_copy), (arrays.out.add(column), strides));
+            let loss = self.finish(A::code(isa), &lines, settings);
+            for grid in (0..grids).filter(|_| self.operation.writes()) {
+                let from = copied.first.add(grid * next_in_copy);
+                copy_grid(engine, shape, (from, in_copy), (arrays.out.add(grid * next), strides));
             }
             loss
         }
@@ -181,7 +192,7 @@ impl<'a, E: Element> Job<'a, E> {
 
     /// Room for each input.
     fn copies<A: Element>(&self, elements: usize) -> Vec<A> {
-        vec![A::default(); elements * (1 + usize::from(self.operation.reads_second()))]
+        vec![A::default(); elements * self.inputs]
     }
 
     /// The output replaces the first input.
@@ -192,14 +203,17 @@ impl<'a, E: Element> Job<'a, E> {
 
     /// # Safety
     /// As for [`Code::run`], and the first lines are the job's.
-    unsafe fn finish<A: Element>(&self, code: &Code<A>, lines: &Lines<A>, settings: &Settings) -> f64 {
-        // SAFETY: passed on from the caller.
+    unsafe fn finish<A: Arithmetic>(&self, code: &Code<A>, lines: &Lines<A>, settings: &Settings) -> f64 {
+        let count = self.lines.count();
+        // SAFETY: passed on from the caller, and the job has the places of its own lines' losses to itself.
         unsafe {
-            if !self.labels.classes.is_empty() {
-                return self.labels.run(code, self.operation, lines, settings);
+            if !self.operation.is_loss() {
+                code.run(self.operation, lines, settings);
+                return 0.0;
             }
-            let summaries = code.run(self.operation, lines, settings);
-            summaries.get(lines.count()).map_or(0.0, |sum| sum.to_f64() * BINARY_SHARE as f64)
+            let losses =
+                if self.losses.is_null() { &mut [] } else { slice::from_raw_parts_mut(self.losses, count) };
+            self.entropy.run((code, self.operation, settings), (lines, count), losses)
         }
     }
 }

@@ -4,18 +4,23 @@
 //! A *line* is the elements that are summed together. An [`Operation`] is a few sweeps over its lines, each
 //! written once, for lines that lie along memory and for lines that lie across it.
 
+mod across;
+mod binary;
+mod broadcast;
 pub mod bytes;
+mod entropy;
 mod grid;
 mod job;
-mod labels;
 mod native;
 mod stage;
 pub mod tally;
 pub mod terms;
 mod walk;
 
+pub use binary::Binary;
+pub use broadcast::Broadcast;
+pub use entropy::Entropy;
 pub use grid::copy_strided;
 pub use job::{Job, Shape};
-pub use labels::Labels;
 pub use native::Operation;
 pub use stage::Settings;

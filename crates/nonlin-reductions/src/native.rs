@@ -1,15 +1,16 @@
 //! Each operation as its sweeps, compiled for f32 and f64 on each instruction set.
 
+use std::ops::{Add, Mul};
+
 use fearless_simd::Simd;
 use nonlin_kernels::simd::portable::Portable;
 use nonlin_kernels::simd::{Access, Block};
 use nonlin_kernels::{Dtype, Element, Isa, Supported};
 
+use crate::across::Across;
 use crate::stage::*;
-use crate::walk::{Across, Along, Arrays, Walk};
-
-/// From this length on, a line alone keeps four registers busy.
-const LONG: usize = 256;
+use crate::walk::{Along, Arrays, LONG, LONGEST_BLOCK, Walk};
+use crate::{binary, terms};
 
 /// What to do with each line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,10 +27,10 @@ pub enum Operation {
     CrossEntropy,
     /// x → dx, with labels.
     CrossEntropyGradient,
-    /// x, targets → nothing.
-    Binary,
-    /// x, targets → dx.
-    BinaryGradient,
+    /// x, masses → nothing.
+    SoftEntropy,
+    /// x, masses → dx.
+    SoftEntropyGradient,
 }
 
 impl Operation {
@@ -40,24 +41,20 @@ impl Operation {
         Self::LogSoftmaxBackward,
         Self::CrossEntropy,
         Self::CrossEntropyGradient,
-        Self::Binary,
-        Self::BinaryGradient,
+        Self::SoftEntropy,
+        Self::SoftEntropyGradient,
     ];
 
-    pub(crate) const fn is_binary(self) -> bool {
-        matches!(self, Self::Binary | Self::BinaryGradient)
+    pub(crate) const fn is_soft(self) -> bool {
+        matches!(self, Self::SoftEntropy | Self::SoftEntropyGradient)
     }
 
     pub(crate) const fn is_loss(self) -> bool {
-        self.is_binary() || matches!(self, Self::CrossEntropy | Self::CrossEntropyGradient)
-    }
-
-    pub(crate) const fn reads_second(self) -> bool {
-        self.is_binary() || matches!(self, Self::SoftmaxBackward | Self::LogSoftmaxBackward)
+        self.is_soft() || matches!(self, Self::CrossEntropy | Self::CrossEntropyGradient)
     }
 
     pub(crate) const fn writes(self) -> bool {
-        !matches!(self, Self::CrossEntropy | Self::Binary)
+        !matches!(self, Self::CrossEntropy | Self::SoftEntropy)
     }
 }
 
@@ -74,6 +71,10 @@ pub(crate) struct Lines<E> {
 impl<E> Lines<E> {
     pub fn count(&self) -> usize {
         self.planes * self.columns
+    }
+
+    pub fn elements(&self) -> usize {
+        self.count() * self.len
     }
 }
 
@@ -98,8 +99,10 @@ unsafe fn sweeps<E: Element, const OPERATION: usize>(
             Operation::LogSoftmaxBackward => sweep!(TotalGradient, LogSoftmaxGradient),
             Operation::CrossEntropy => sweep!(Top, Exponentials<false, true>),
             Operation::CrossEntropyGradient => sweep!(Top, Exponentials<true, true>; Probabilities),
-            Operation::Binary => sweep!(Binary<false>),
-            Operation::BinaryGradient => sweep!(Binary<true>),
+            Operation::SoftEntropy => sweep!(Top, Exponentials<false, true>, SoftLoss),
+            Operation::SoftEntropyGradient => {
+                sweep!(Top, Exponentials<false, true>, SoftLoss, Masses, SoftGradient)
+            }
         }
     }
 }
@@ -137,7 +140,7 @@ unsafe fn compiled<U: Access<E>, E: Element, const OPERATION: usize, const WAY: 
     summaries: *mut E,
 ) {
     let (lines, settings) = (&{ *lines }, &{ *settings });
-    let numbers: [E; 64] = std::array::from_fn(|index| E::from_f64(index as f64));
+    let numbers: [E; LONGEST_BLOCK] = std::array::from_fn(|index| E::from_f64(index as f64));
     // SAFETY: passed on from the caller, and the numbers fill any block.
     unsafe {
         let simd = U::token();
@@ -185,6 +188,8 @@ pub(crate) struct Code<E> {
     /// The shortest line that it can go along, and the fewest that it can go across.
     pub lanes: usize,
     entries: [[Entry<E>; 3]; 8],
+    /// By whether there are weights, and whether there is a gradient.
+    pub binary: [[binary::Entry<E>; 2]; 2],
 }
 
 const fn code<U: Access<E>, E: Element>() -> Code<E> {
@@ -195,13 +200,20 @@ const fn code<U: Access<E>, E: Element>() -> Code<E> {
             compiled::<U, E, $operation, COLUMNS>,
         ]),*]};
     }
-    Code { lanes: Block::<U>::REGISTER, entries: entries!(0 1 2 3 4 5 6 7) }
+    Code {
+        lanes: Block::<U>::REGISTER,
+        entries: entries!(0 1 2 3 4 5 6 7),
+        binary: [
+            [binary::compiled::<U, E, false, false>, binary::compiled::<U, E, false, true>],
+            [binary::compiled::<U, E, true, false>, binary::compiled::<U, E, true, true>],
+        ],
+    }
 }
 
 /// A type that the arithmetic runs in.
-pub(crate) trait Arithmetic: Element {
-    /// The code for this instruction set, or for a narrower one if there are only `extent` lanes to fill.
-    fn code(isa: Supported, extent: usize) -> &'static Code<Self>;
+pub(crate) trait Arithmetic: terms::Arithmetic + Add<Output = Self> + Mul<Output = Self> {
+    /// The code for this instruction set. A narrower one's would give other bits, so it never stands in.
+    fn code(isa: Supported) -> &'static Code<Self>;
 }
 
 macro_rules! arithmetic {
@@ -209,16 +221,13 @@ macro_rules! arithmetic {
         impl Arithmetic for $type {
             // Inlined, it would have every loop compiled again in the calling crate.
             #[inline(never)]
-            #[allow(unused_variables, reason = "only x86-64 has two widths")]
-            fn code(isa: Supported, extent: usize) -> &'static Code<Self> {
+            fn code(isa: Supported) -> &'static Code<Self> {
                 use nonlin_kernels::simd;
                 match isa.isa() {
                     #[cfg(target_arch = "x86_64")]
-                    Isa::Avx512 if extent >= Block::<simd::x86::$avx512>::REGISTER => {
-                        const { &code::<simd::x86::$avx512, Self>() }
-                    }
+                    Isa::Avx512 => const { &code::<simd::x86::$avx512, Self>() },
                     #[cfg(target_arch = "x86_64")]
-                    Isa::Avx512 | Isa::Avx2 => const { &code::<simd::x86::$avx2, Self>() },
+                    Isa::Avx2 => const { &code::<simd::x86::$avx2, Self>() },
                     #[cfg(all(target_arch = "aarch64", target_endian = "little"))]
                     Isa::Neon => const { &code::<simd::neon::$neon, Self>() },
                     _ => const { &code::<Portable<{ matches!(<$type>::DTYPE, Dtype::F64) }>, Self>() },
@@ -232,7 +241,8 @@ arithmetic!(f32, Avx512F32, Avx2F32, NeonF32);
 arithmetic!(f64, Avx512F64, Avx2F64, NeonF64);
 
 impl<E: Element> Code<E> {
-    /// For a loss, returns each line's top, then each one's sum, then each one's logarithm of that.
+    /// For a loss, returns each line's top, then each one's sum, then each one's logarithm of that, or
+    /// for soft targets its loss.
     ///
     /// # Safety
     /// The operation's arrays are valid over the lines, and the output overlaps an input only by being the same.

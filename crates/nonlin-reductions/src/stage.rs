@@ -6,7 +6,7 @@ use fearless_simd::prelude::*;
 use nonlin_kernels::math::exp::underflow;
 use nonlin_kernels::math::growth::{Grade, Growth};
 use nonlin_kernels::math::logarithm::log1p_ratio;
-use nonlin_kernels::simd::{Block, Lookup, Unit};
+use nonlin_kernels::simd::{Block, Lookup, Masks, Unit};
 use nonlin_kernels::{Dtype, Lanes};
 
 /// What an operation needs besides its arrays.
@@ -25,15 +25,26 @@ pub(crate) struct Line<U: Unit> {
     pub top: Block<U>,
     /// The sum. For exponentials it is less the 1 that the top contributes, which would swamp it.
     pub sum: Block<U>,
-    /// The logarithm of the exponentials' whole sum.
+    /// The logarithm of the exponentials' whole sum, until [`SoftLoss`] puts the loss in its place.
     pub log_sum: Block<U>,
     pub factor: Block<U>,
+    /// The sum of the masses, which are what multiplies each −ln p in a loss.
+    pub mass: Block<U>,
+    /// The same without that of a dominant element.
+    pub minor_mass: Block<U>,
 }
 
 impl<U: Unit> Line<U> {
     #[inline(always)]
     pub fn new(zero: Block<U>, settings: &Settings) -> Self {
-        Self { top: zero, sum: zero, log_sum: zero, factor: zero.splat(settings.scale) }
+        let factor = zero.splat(settings.scale);
+        Self { top: zero, sum: zero, log_sum: zero, factor, mass: zero, minor_mass: zero }
+    }
+
+    /// Whether this element is so probable that its probability less 1 would cancel. At most one is.
+    #[inline(always)]
+    fn is_dominant(&self, x: Block<U>) -> Masks<U> {
+        x.is_equal(self.top) & self.sum.below(0.5)
     }
 }
 
@@ -76,7 +87,7 @@ pub(crate) trait Stage {
 
 /// e^x for x ≤ 0, and zero soon after that has become subnormal.
 #[inline(always)]
-fn decay<U: Unit>(x: Block<U>) -> Block<U> {
+pub(crate) fn decay<U: Unit>(x: Block<U>) -> Block<U> {
     if const { matches!(U::LOOKUP, Lookup::Columns) } {
         return Growth::new(x, 1.0, Grade::Single).value().unless(x.below(underflow(Dtype::F32, 0.0)), 0.0);
     }
@@ -177,24 +188,60 @@ stages! {
     LogSoftmaxGradient Nothing, true, |line, y, grad| (-decay(y.at_most(0.0))).mul_add(line.sum, grad);
 }
 
-/// The losses of this many elements have a finite sum once each is divided by it.
-pub(crate) const BINARY_SHARE: usize = 1 << 13;
+/// Sums each mass times −ln p. A mass of zero adds nothing, even where p is zero.
+pub(crate) struct SoftLoss;
 
-/// Binary cross-entropy from logits and targets, and its gradient.
-pub(crate) struct Binary<const WRITES: bool>;
-
-impl<const WRITES: bool> Stage for Binary<WRITES> {
+impl Stage for SoftLoss {
     const GATHERS: Gathers = Gathers::Sum;
     const READS_SECOND: bool = true;
-    const WRITES: bool = WRITES;
+    const WRITES: bool = false;
 
     #[inline(always)]
-    fn step<U: Unit>(line: &Line<U>, x: Block<U>, target: Block<U>) -> Step<U> {
-        // In terms of the class that the logit speaks against, nothing cancels.
-        let (small, is_negative) = (decay(-x.abs()), x.is_sign_negative());
-        let other = target.select(is_negative, x.splat(1.0) - target);
-        let loss = small.mul_add(log1p_ratio(small), (other * x.abs()).unless(other.is_zero(), 0.0));
-        let excess = (small / (small + 1.0) - other) * line.factor;
-        Step { out: excess.select(is_negative, -excess), term: loss * (1.0 / BINARY_SHARE as f64), count: x }
+    fn step<U: Unit>(line: &Line<U>, x: Block<U>, mass: Block<U>) -> Step<U> {
+        Step::of((mass * ((line.top - x) + line.log_sum)).unless(mass.is_zero(), 0.0))
+    }
+
+    #[inline(always)]
+    fn finish<U: Unit>(line: &mut Line<U>, loss: Block<U>, _: Block<U>, _: &Settings) {
+        line.log_sum = loss;
+    }
+}
+
+/// Sums the masses, with a dominant element's kept apart as the count.
+pub(crate) struct Masses;
+
+impl Stage for Masses {
+    const GATHERS: Gathers = Gathers::SumAndCount;
+    const READS_SECOND: bool = true;
+    const WRITES: bool = false;
+
+    #[inline(always)]
+    fn step<U: Unit>(line: &Line<U>, x: Block<U>, mass: Block<U>) -> Step<U> {
+        let is_dominant = line.is_dominant(x);
+        Step { out: x, term: mass.unless(is_dominant, 0.0), count: mass.select(is_dominant, x.splat(0.0)) }
+    }
+
+    #[inline(always)]
+    fn finish<U: Unit>(line: &mut Line<U>, minor: Block<U>, dominant: Block<U>, settings: &Settings) {
+        (line.mass, line.minor_mass) = (minor + dominant, minor);
+        // A line without mass needs no probabilities, and may have none: any sum gives the same gradient.
+        line.sum = line.sum.unless(line.mass.is_zero(), 1.0);
+        line.factor = minor.splat(settings.scale) / (line.sum + 1.0);
+    }
+}
+
+/// The line's mass times p, less the element's own mass.
+pub(crate) struct SoftGradient;
+
+impl Stage for SoftGradient {
+    const READS_SECOND: bool = true;
+    const WRITES: bool = true;
+
+    #[inline(always)]
+    fn step<U: Unit>(line: &Line<U>, x: Block<U>, mass: Block<U>) -> Step<U> {
+        let is_dominant = line.is_dominant(x);
+        let pushed = (line.mass * decay(x - line.top)).unless(line.mass.is_zero(), 0.0);
+        let pulled = line.sum.select(is_dominant, line.sum + 1.0);
+        Step::of((-mass).mul_add(pulled, line.minor_mass.select(is_dominant, pushed)) * line.factor)
     }
 }

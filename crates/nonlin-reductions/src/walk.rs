@@ -1,4 +1,4 @@
-//! The two ways of sweeping: along lines that lie in memory order, and across lines that lie side by side.
+//! What every sweep shares, and sweeping along lines that lie in memory order.
 //!
 //! # Safety
 //! A sweep needs its arrays to be valid at every element of its lines. An output may be the same as an input.
@@ -12,7 +12,14 @@ use nonlin_kernels::{Element, Lanes};
 use crate::stage::{Gathers, Line, Settings, Stage, Step};
 
 /// The terms that a lane adds plainly, before their sum joins a compensated one.
-const RUN: usize = 8;
+pub(crate) const RUN: usize = 8;
+/// A line under this length is summed in order, since along it most of the time would go on gathering its lanes.
+pub(crate) const SHORT: usize = 24;
+/// From this length on, a line alone keeps four registers busy.
+pub(crate) const LONG: usize = 256;
+/// No block has more lanes.
+pub(crate) const LONGEST_BLOCK: usize = 64;
+pub(crate) const STORE: Store = Store { streamed: false, inexact: true };
 
 /// Cuts `0..len` into ranges of `size`, but for the last two, so that none is shorter than `least`.
 #[inline(always)]
@@ -49,7 +56,7 @@ impl<E: Element> Arrays<E> {
     }
 
     #[inline(always)]
-    unsafe fn step<S: Stage, U: Access<E>>(self, line: &Line<U>, places: Places) -> Step<U> {
+    pub unsafe fn step<S: Stage, U: Access<E>>(self, line: &Line<U>, places: Places) -> Step<U> {
         let simd = line.top.0[0].token();
         // SAFETY: see the module.
         unsafe {
@@ -59,26 +66,26 @@ impl<E: Element> Arrays<E> {
     }
 
     #[inline(always)]
-    unsafe fn store<S: Stage, U: Access<E>>(self, places: Places, out: Block<U>) {
+    pub unsafe fn store<S: Stage, U: Access<E>>(self, places: Places, out: Block<U>) {
         if S::WRITES {
             // SAFETY: see the module.
-            unsafe { U::store(self.out, places, out, Store { streamed: false, inexact: true }) }
+            unsafe { U::store(self.out, places, out, STORE) }
         }
     }
 }
 
 /// What each lane has gathered.
 #[derive(Clone, Copy)]
-struct Totals<U: Unit> {
-    total: Block<U>,
+pub(crate) struct Totals<U: Unit> {
+    pub total: Block<U>,
     /// What rounding has added to the total.
-    error: Block<U>,
-    count: Block<U>,
+    pub error: Block<U>,
+    pub count: Block<U>,
 }
 
 impl<U: Unit> Totals<U> {
     #[inline(always)]
-    fn new<S: Stage>(like: Block<U>) -> Self {
+    pub fn new<S: Stage>(like: Block<U>) -> Self {
         let zero = like.splat(0.0);
         let total = if const { matches!(S::GATHERS, Gathers::Largest) } {
             like.splat(f64::NEG_INFINITY)
@@ -90,7 +97,7 @@ impl<U: Unit> Totals<U> {
 
     /// Takes in `steps` steps, from one up to a [`RUN`], that lie `stride` apart.
     #[inline(always)]
-    unsafe fn run<S: Stage, E: Element>(
+    pub unsafe fn run<S: Stage, E: Element>(
         &mut self,
         line: &Line<U>,
         arrays: Arrays<E>,
@@ -120,16 +127,19 @@ impl<U: Unit> Totals<U> {
             Gathers::Nothing => {}
             Gathers::Largest => self.total = sum,
             Gathers::Sum | Gathers::SumAndCount => {
-                let total = self.total + sum;
-                let error = (total - self.total) - sum;
-                // An infinite total has no error to speak of.
-                *self = Self {
-                    total,
-                    error: error.select(error.abs().below(f64::INFINITY), sum.splat(0.0)),
-                    count,
-                };
+                self.add(sum);
+                self.count = count;
             }
         }
+    }
+
+    /// Adds a sum that started from minus the error.
+    #[inline(always)]
+    pub fn add(&mut self, sum: Block<U>) {
+        let total = self.total + sum;
+        let error = (total - self.total) - sum;
+        // An infinite total has no error to speak of.
+        (self.total, self.error) = (total, error.select(error.abs().below(f64::INFINITY), sum.splat(0.0)));
     }
 }
 
@@ -176,7 +186,7 @@ impl<U: Unit, const IS_LONG: bool> Along<U, IS_LONG> {
         (self.places, self.lines) = (Places([0, place(1), place(2), place(3)]), lines);
     }
 
-    /// Each line's sum or largest, in all its lanes.
+    /// Each line's sum or largest, in all its lanes. `Across` follows this order.
     #[inline(always)]
     fn reduced(Block([a, b, c, d]): Block<U>, is_largest: bool) -> Block<U> {
         let mut registers = [a, b, c, d];
@@ -227,73 +237,14 @@ impl<U: Access<E>, E: Element, const IS_LONG: bool> Walk<E> for Along<U, IS_LONG
     #[inline(always)]
     unsafe fn summarize(&self, to: *mut E, stride: usize) {
         for (array, found) in [self.line.top, self.line.sum, self.line.log_sum].into_iter().enumerate() {
-            let mut numbers = [E::default(); 64];
+            let mut numbers = [E::default(); LONGEST_BLOCK];
             // SAFETY: that is room for any block, and the caller vouches for `to`.
             unsafe {
                 let places = U::places(Block::<U>::LEN);
-                U::store(numbers.as_mut_ptr(), places, found, Store { streamed: false, inexact: true });
+                U::store(numbers.as_mut_ptr(), places, found, STORE);
                 for line in 0..Self::MOST_LINES {
                     to.add(array * stride + line.min(self.lines - 1)).write(numbers[places.0[line]]);
                 }
-            }
-        }
-    }
-}
-
-/// The most lines that lie side by side in one walk.
-pub(crate) const BAND: usize = 512;
-
-/// Lines side by side, a lane each. Memory is read a few rows at a time, from one side to the other.
-pub(crate) struct Across<U: Unit> {
-    blocks: Vec<(Line<U>, Totals<U>)>,
-    columns: usize,
-    len: usize,
-    stride: usize,
-}
-
-impl<U: Unit> Across<U> {
-    /// For at least a register's worth of `columns`.
-    #[inline(always)]
-    pub fn new(line: Line<U>, columns: usize, len: usize, stride: usize) -> Self {
-        let totals = Totals { total: line.top, error: line.top, count: line.top };
-        Self { blocks: vec![(line, totals); columns.div_ceil(Block::<U>::LEN)], columns, len, stride }
-    }
-
-    #[inline(always)]
-    fn block(columns: usize, index: usize) -> Range<usize> {
-        cut(columns, Block::<U>::LEN, Block::<U>::REGISTER, index)
-    }
-}
-
-impl<U: Access<E>, E: Element> Walk<E> for Across<U> {
-    #[inline(always)]
-    unsafe fn sweep<S: Stage>(&mut self, arrays: Arrays<E>, settings: &Settings) {
-        let mut row = 0;
-        while row < self.len {
-            let steps = RUN.min(self.len - row);
-            for (index, (line, totals)) in self.blocks.iter_mut().enumerate() {
-                let block = Self::block(self.columns, index);
-                if row == 0 {
-                    *totals = Totals::new::<S>(line.top);
-                }
-                let (arrays, places) = (arrays.skip(row * self.stride + block.start), U::places(block.len()));
-                // SAFETY: see the module. A short block's registers overlap one another, and nothing else.
-                unsafe { totals.run::<S, E>(line, arrays, places, [steps, self.stride]) }
-                if row + steps == self.len && const { !matches!(S::GATHERS, Gathers::Nothing) } {
-                    S::finish(line, totals.total, totals.count, settings);
-                }
-            }
-            row += steps;
-        }
-    }
-
-    #[inline(always)]
-    unsafe fn summarize(&self, to: *mut E, stride: usize) {
-        for (index, (line, _)) in self.blocks.iter().enumerate() {
-            let (block, how) = (Self::block(self.columns, index), Store { streamed: false, inexact: true });
-            for (array, found) in [line.top, line.sum, line.log_sum].into_iter().enumerate() {
-                // SAFETY: the caller vouches for `to`.
-                unsafe { U::store(to.add(array * stride + block.start), U::places(block.len()), found, how) }
             }
         }
     }

@@ -81,7 +81,10 @@ pub use mixture::Mixture;
 pub use nonlin_kernels::{About, Asymptote, Dtype, Element, Isa, Layout, Real, Role, UnknownName};
 pub use nonlin_tiles::{Matrix, MatrixError, MatrixMut};
 pub use onnx::Attribute;
-pub use output::{Axis, BinaryCrossEntropy, CrossEntropy, Softmax, SquaredError, Targets, Task};
+pub use output::{
+    Axis, BinaryCrossEntropy, BinaryWeights, Broadcast, CrossEntropy, Reduction, Softmax, SquaredError,
+    Targets, Task, Weights,
+};
 pub use prelu::Prelu;
 pub use quantized::{Byte, Quantization, Quantized};
 pub use settings::{check_environment, isa, num_threads, set_num_threads, with_isa, with_threads};

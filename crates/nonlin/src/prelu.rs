@@ -7,7 +7,7 @@ use crate::error::same_length;
 use crate::settings::supported;
 use crate::sums::{CHUNK, chunks, in_parts, total, widened};
 use crate::threads::{for_each, run, threads_for};
-use crate::{About, Activation, Element, Error, Result, Role};
+use crate::{About, Activation, Broadcast, Element, Error, Result, Role};
 
 /// Leaky ReLU with learned slopes: one in all, or one for each index of an axis.
 ///
@@ -143,28 +143,7 @@ impl<'a, T: Element> Prelu<'a, T> {
 
     /// Each element's slope, from `start` on.
     fn spell<'b>(&self, start: usize, buffer: &'b mut [T]) -> &'b [T] {
-        let channels = self.slopes.len();
-        let mut filled = buffer.len().min(channels * self.inner);
-        let (mut channel, mut run) = (start / self.inner % channels, self.inner - start % self.inner);
-        let mut rest = &mut buffer[..filled];
-        while !rest.is_empty() {
-            let count = if self.inner == 1 { channels - channel } else { run }.min(rest.len());
-            let head;
-            (head, rest) = rest.split_at_mut(count);
-            if self.inner == 1 {
-                head.copy_from_slice(&self.slopes[channel..][..count]);
-                channel = 0;
-            } else {
-                head.fill(self.slopes[channel]);
-                (channel, run) = ((channel + 1) % channels, self.inner);
-            }
-        }
-        // What is filled is a whole number of periods, so it repeats.
-        while filled < buffer.len() {
-            let count = filled.min(buffer.len() - filled);
-            buffer.copy_within(..count, filled);
-            filled += count;
-        }
+        Broadcast { values: self.slopes, inner: self.inner }.fill(start, buffer);
         buffer
     }
 

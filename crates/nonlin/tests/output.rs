@@ -1,8 +1,8 @@
 //! Softmax and the losses against the standard library's f64 arithmetic, on every instruction set.
 
 use nonlin::{
-    Axis, BinaryCrossEntropy, CrossEntropy, Dtype, Element, Isa, Softmax, Targets, Task, bf16, f16, with_isa,
-    with_threads,
+    Axis, BinaryCrossEntropy, BinaryWeights, Broadcast, CrossEntropy, Dtype, Element, Isa, Reduction,
+    Softmax, Targets, Task, Weights, bf16, f16, with_isa, with_threads,
 };
 
 const NEGATIVE: f32 = f32::NEG_INFINITY;
@@ -79,6 +79,72 @@ fn check<T: Element>(random: &mut fastrand::Rng, shape @ [outer, len, inner]: [u
     );
 }
 
+/// Cross-entropy with a random choice of options.
+fn check_options<T: Element>(random: &mut fastrand::Rng, shape @ [outer, len, inner]: [usize; 3]) {
+    let (lines, is_soft, smoothing) = (outer * inner, random.bool(), random.choice([0.0, 0.1, 1.0]).unwrap());
+    let (case, spread) = (&format!("{} {shape:?}", T::DTYPE), random.choice([1.0, 30.0]).unwrap());
+    // Every seventh class is masked, and has no weight.
+    let is_masked = |class: usize| class % 7 == 6;
+    let classes: Vec<f64> = (0..len).map(|class| if is_masked(class) { 0.0 } else { random.f64() }).collect();
+    let rows: Vec<f64> = (0..lines).map(|_| random.f64() * 3.0).collect();
+    let weights =
+        Weights { classes: random.bool().then_some(&classes), rows: random.bool().then_some(&rows) };
+    let mut draw = |index| match weights.classes.is_some() && is_masked(index / inner % len) {
+        true => T::from_f64(f64::NEG_INFINITY),
+        false => T::from_f64(random.f64() * spread),
+    };
+    let x: Vec<T> = (0..lines * len).map(&mut draw).collect();
+    let soft: Vec<T> = x.iter().map(|_| T::from_f64(random.f64() / len as f64)).collect();
+    let labels: Vec<i64> =
+        (0..lines).map(|line| if line % 5 == 4 { -1 } else { random.i64(0..len as i64) }).collect();
+    let targets = if is_soft { Targets::Values(&soft) } else { Targets::Classes(&labels) };
+
+    let entropy =
+        CrossEntropy::new(Axis::of(&shape, 1).unwrap()).ignoring(-1).with_label_smoothing(smoothing);
+    let (mut losses, mut gradient, mut counted) = (vec![9.0; lines], x.clone(), 0.0);
+    let sum =
+        entropy.loss_with(&x, targets, weights, Reduction::None(&mut losses), Some(&mut gradient)).unwrap();
+    assert_eq!(entropy.loss_with(&x, targets, weights, Reduction::Sum, None), Ok(sum));
+    let (weight, precision) = (
+        |weights: Option<&[f64]>, index: usize| weights.map_or(1.0, |weights| weights[index]),
+        if T::DTYPE == Dtype::F64 { 1e-13 } else { 1e-5 },
+    );
+    for (line, &label) in labels.iter().enumerate() {
+        let places = (0..len).map(|class| (line / inner * len + class) * inner + line % inner);
+        let logs = log_softmax(&places.clone().map(|place| x[place].to_f64()).collect::<Vec<_>>());
+        let row_weight = if is_soft || label >= 0 { weight(weights.rows, line) } else { 0.0 };
+        let mass = |(class, place): (usize, usize)| {
+            let target = if is_soft { soft[place].to_f64() } else { f64::from(label == class as i64) };
+            (target * (1.0 - smoothing) + smoothing / len as f64)
+                * weight(weights.classes, class)
+                * row_weight
+        };
+        let masses: Vec<f64> = places.clone().enumerate().map(mass).collect();
+        let terms = masses.iter().zip(&logs).filter(|(mass, _)| **mass != 0.0);
+        let (exact, total): (f64, f64) = (terms.map(|(mass, log)| -mass * log).sum(), masses.iter().sum());
+        assert!(
+            (losses[line] - exact).abs() <= exact * precision,
+            "{case}: {}, expected {exact}",
+            losses[line]
+        );
+        for ((place, mass), log) in places.zip(&masses).zip(&logs) {
+            assert_near(gradient[place], total * log.exp() - mass, total * log.exp() + mass, case);
+        }
+        counted += if is_soft {
+            1.0
+        } else {
+            usize::try_from(label).map_or(0.0, |label| weight(weights.classes, label))
+        };
+    }
+    assert_near(sum, losses.iter().sum(), sum, case);
+    assert_near(
+        entropy.loss_with(&x, targets, weights, Reduction::Mean, None).unwrap(),
+        sum / counted,
+        sum / counted,
+        case,
+    );
+}
+
 #[test]
 fn every_way_of_lying() {
     on_each_isa(|| {
@@ -93,13 +159,19 @@ fn every_way_of_lying() {
             [2, 3, 515],
             [1100, 8, 1],
             [700, 4, 3],
+            [2, 30, 530],
+            [3, 300, 11],
         ];
         for shape in rows.into_iter().chain(others) {
             check::<f32>(random, shape);
             check::<f64>(random, shape);
+            (0..4).for_each(|_| check_options::<f32>(random, shape));
+            check_options::<f64>(random, shape);
             if shape[0] < 100 {
                 check::<bf16>(random, shape);
                 check::<f16>(random, shape);
+                check_options::<bf16>(random, shape);
+                check_options::<f16>(random, shape);
             }
         }
     });
@@ -185,6 +257,60 @@ fn binary_cross_entropy_keeps_its_tails() {
 }
 
 #[test]
+fn soft_targets_keep_a_confident_rows_digits() {
+    on_each_isa(|| {
+        let (entropy, mut gradient, small) = (CrossEntropy::new(Axis::last(3)), [9f32; 3], (-30f64).exp());
+        let (x, targets) = ([0.0, -30.0, NEGATIVE], Targets::Values(&[1.0, 0.0, 0.0]));
+        let loss =
+            entropy.loss_with(&x, targets, Weights::default(), Reduction::Mean, Some(&mut gradient)).unwrap();
+        for (found, exact) in [loss as f32].into_iter().chain(gradient).zip([small, -small, small, 0.0]) {
+            assert_near(found, exact, exact, "a confident row");
+        }
+    });
+}
+
+fn check_binary_weights<T: Element>(random: &mut fastrand::Rng, [outer, len, inner]: [usize; 3]) {
+    let mut draw = |count, spread: f64, offset: f64| -> Vec<T> {
+        (0..count).map(|_| T::from_f64(random.f64() * spread + offset)).collect()
+    };
+    let count = outer * len * inner;
+    let (x, targets) = (draw(count, 16.0, -8.0), draw(count, 1.0, 0.0));
+    let (all, positive) = (draw(len * inner, 2.0, 0.0), draw(len, 5.0, 0.0));
+    let weights = BinaryWeights {
+        all: Some(Broadcast::last(&all)),
+        positive: Some(Broadcast { values: &positive, inner }),
+    };
+    let (loss, mut losses, mut gradient, mut sum) = (BinaryCrossEntropy::new(), x.clone(), x.clone(), 0.0);
+    loss.loss_with(&x, &targets, weights, Reduction::None(&mut losses), Some(&mut gradient)).unwrap();
+    for index in 0..count {
+        let [x, t, weight] = [x[index], targets[index], all[index % all.len()]].map(T::to_f64);
+        let (yes, no) = (weight * t * positive[index / inner % len].to_f64(), weight * (1.0 - t));
+        let (exact, terms) = (
+            yes * (-x).exp().ln_1p() + no * x.exp().ln_1p(),
+            [no / (1.0 + (-x).exp()), yes / (1.0 + x.exp())],
+        );
+        assert_near(losses[index], exact, exact, "loss");
+        assert_near(gradient[index], terms[0] - terms[1], terms[0] + terms[1], "gradient");
+        sum += exact;
+    }
+    let mean = loss.loss_with(&x, &targets, weights, Reduction::Mean, None).unwrap();
+    assert_near((mean * count as f64) as f32, sum, sum, "mean");
+}
+
+#[test]
+fn binary_weights_repeat_over_the_logits() {
+    on_each_isa(|| {
+        let random = &mut fastrand::Rng::with_seed(3);
+        for shape in [[1, 1, 1], [5, 3, 1], [2, 4, 8], [900, 7, 3], [2, 3, 3001]] {
+            check_binary_weights::<f32>(random, shape);
+            check_binary_weights::<f64>(random, shape);
+            check_binary_weights::<bf16>(random, shape);
+            check_binary_weights::<f16>(random, shape);
+        }
+    });
+}
+
+#[test]
 fn threads_change_no_bit() {
     let random = &mut fastrand::Rng::with_seed(2);
     let (x, labels): (Vec<f32>, _) = ((0..300_000).map(|_| random.f32() * 9.0).collect(), [7; 3000]);
@@ -214,6 +340,9 @@ fn tasks_pick_their_losses() {
 #[test]
 fn bad_arguments_write_nothing() {
     let (x, entropy, mut out) = ([0f32; 6], CrossEntropy::new(Axis::last(3)), [9f32; 6]);
+    let weighted =
+        |weights| entropy.loss_with(&x, Targets::Values(&x), weights, Reduction::Sum, None).unwrap_err();
+    let uneven = BinaryWeights { all: Some(Broadcast::last(&[1.0; 4])), positive: None };
     for (error, expected) in [
         (
             entropy.loss(&x, &[0, 3], Some(&mut out)).unwrap_err(),
@@ -232,6 +361,16 @@ fn bad_arguments_write_nothing() {
             "a value for each output",
         ),
         (CrossEntropy::new(Axis::last(0)).loss::<f32>(&[], &[0], None).unwrap_err(), "no classes"),
+        (entropy.with_label_smoothing(1.5).loss(&x, &[0, 0], Some(&mut out)).unwrap_err(), "from 0 to 1"),
+        (
+            weighted(Weights { classes: Some(&[1.0]), rows: None }),
+            "`weights.classes` has 1 elements, expected 3",
+        ),
+        (weighted(Weights { classes: None, rows: Some(&[]) }), "`weights.rows` has 0 elements, expected 2"),
+        (
+            BinaryCrossEntropy::new().loss_with(&x, &x, uneven, Reduction::None(&mut out), None).unwrap_err(),
+            "`weights.all` covers 4 × 1 elements",
+        ),
         (Axis::of(&[2, 3], 2).unwrap_err(), "`axis` is 2"),
     ] {
         assert!(error.to_string().contains(expected), "{error}");

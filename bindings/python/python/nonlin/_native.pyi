@@ -137,15 +137,19 @@ def softmax_run(
 def cross_entropy_run(
     extent: tuple[int, int, int],
     size_and_stride: tuple[int, int],
-    labels: tuple[int, int],
-    ignored: int | None,
-    scale: float,
-    logits_gradient: Sequence[int],
+    labels_and_weights: Sequence[tuple[int, int] | None],
+    ignored_smoothing_scale: tuple[int | None, float, float],
+    reduction: tuple[bool, tuple[int, int] | None],
+    logits_targets_gradient: Sequence[int],
 ) -> float: ...
 def binary_cross_entropy_run(
-    extent: tuple[int, int, int], targets: int, scale: float, logits_gradient: Sequence[int]
+    extent: tuple[int, int, int],
+    weight_and_pos_weight: Sequence[tuple[int, int, int] | None],
+    scale: float,
+    reduction: tuple[bool, tuple[int, int] | None],
+    logits_targets_gradient: Sequence[int],
 ) -> float: ...
-def squared_error_run(extent: tuple[int, int, int], targets: int, outputs_gradient: Sequence[int]) -> float: ...
+def squared_error_run(extent: tuple[int, int, int], outputs_targets_gradient: Sequence[int]) -> float: ...
 def task_names(task: str) -> tuple[str, str]: ...
 def diagnose(sites: Sequence[tuple[str, Statistics, str]], evidence: str) -> str: ...
 def use_openmp(gomp_parallel_address: int) -> None: ...

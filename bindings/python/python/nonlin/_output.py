@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from . import _named, _native
 from ._arrays import OWN_THREADS, Array, as_array, check_out, promote
+from ._loss_options import check_class_options, check_reduction, weight_span
 
 _Extent = tuple[int, int, int]
 
@@ -65,55 +66,106 @@ def log_softmax_backward(y: ArrayLike, grad: ArrayLike, axis: int = -1, *, out: 
     return _along((True, False), axis, out, y=y, grad=grad) if dx is None else dx
 
 
-def cross_entropy(
-    logits: ArrayLike, labels: ArrayLike, *, axis: int = -1, ignore_index: int | None = -100
-) -> tuple[float, Array]:
-    """The mean of -log_softmax(logits)[label], and its gradient. `labels` has the shape of `logits` without `axis`.
-
-    Rows labelled `ignore_index` count for nothing; if no row counts, the loss is NaN and the gradient zero.
-    """
-    (x,), extent = _dense(logits=logits)
-    axis, classes = _axis(axis, x), as_array("labels", labels)
-    if classes.dtype.kind not in "biu" and classes.size:
-        raise TypeError(f"`labels` has dtype {classes.dtype}, expected integers")
-    if classes.shape != (shape := x.shape[:axis] + x.shape[axis + 1 :]):
-        raise ValueError(f"`labels` has shape {classes.shape}, expected {shape}")
-    if classes.dtype.kind == "u" and classes.size and classes.max() >= 2**63:
-        raise ValueError(f"`labels` has {classes.max()}, expected a class from 0 to {x.shape[axis] - 1}")
-    classes, gradient = np.require(classes, np.int64, ["C", "A"]), np.empty_like(x)
-    along, labelled = (x.shape[axis], math.prod(x.shape[axis + 1 :])), (classes.ctypes.data, classes.size)
-    addresses = x.ctypes.data, gradient.ctypes.data
-    return _native.cross_entropy_run(extent, along, labelled, ignore_index, 1.0, addresses), gradient
+def _located(array: Array | None) -> tuple[int, int] | None:
+    return None if array is None else (array.ctypes.data, array.size)
 
 
-def _with_targets(
-    name: str, outputs: ArrayLike, targets: ArrayLike, run: Callable[[_Extent, int, tuple[int, int]], float]
-) -> tuple[float, Array]:
-    """The gradient has the outputs' type. Targets which that type cannot hold are compared in f64, not rounded."""
-    (x,), _ = _dense(**{name: outputs})
-    given, dtype = as_array("targets", targets), x.dtype
+def _checked_labels(labels: Array, shape: tuple[int, ...], classes: int) -> Array:
+    if labels.dtype.kind not in "biu" and labels.size:
+        raise TypeError(f"`labels` has dtype {labels.dtype}, expected integers, or a probability for each logit")
+    if labels.shape != shape:
+        raise ValueError(f"`labels` has shape {labels.shape}, expected {shape}")
+    if labels.dtype.kind == "u" and labels.size and labels.max() >= 2**63:
+        raise ValueError(f"`labels` has {labels.max()}, expected a class from 0 to {classes - 1}")
+    return np.require(labels, np.int64, ["C", "A"])
+
+
+def _with_targets(name: str, outputs: Array, targets: ArrayLike) -> tuple[list[Array], _Extent]:
+    """Targets which the outputs' type cannot hold are compared in f64, not rounded."""
+    given = as_array("targets", targets)
     with np.errstate(over="ignore"):
-        wanted = given.astype(dtype, copy=False)
+        wanted = given.astype(outputs.dtype, copy=False)
     if wanted is not given and not np.equal(wanted, given, signature="dd->?").all():
         wanted = given.astype(np.float64, copy=False)
-    (x, wanted), extent = _dense(**{name: x, "targets": wanted})
-    gradient = np.empty_like(x)
-    loss = run(extent, wanted.ctypes.data, (x.ctypes.data, gradient.ctypes.data))
-    return loss, gradient.astype(dtype, copy=False)
+    return _dense(**{name: outputs, "targets": wanted})
 
 
-def _binary_run(extent: _Extent, targets: int, addresses: tuple[int, int]) -> float:
-    return _native.binary_cross_entropy_run(extent, targets, 1.0, addresses)
+def cross_entropy(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    *,
+    axis: int = -1,
+    weight: ArrayLike | None = None,
+    ignore_index: int | None = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> tuple[Any, Array]:
+    """The loss -log_softmax(logits)[label], and its gradient. The options are those of PyTorch's `cross_entropy`.
+
+    `labels` has the shape of `logits` without `axis`, or with it if they are probabilities. Rows labelled
+    `ignore_index` count for nothing; if no row counts, the mean is NaN and the gradient zero. With
+    `reduction="none"` the loss is an array, and the gradient is that of its sum.
+    """
+    (x,), extent = _dense(logits=logits)
+    axis, targets, dtype = _axis(axis, x), as_array("labels", labels), x.dtype
+    rows, is_soft = x.shape[:axis] + x.shape[axis + 1 :], targets.shape == x.shape
+    weights = None if weight is None else np.require(as_array("weight", weight), np.float64, ["C", "A"])
+    check_reduction(reduction)
+    check_class_options(x.shape[axis], weights, ignore_index if is_soft else None, label_smoothing)
+    if is_soft:
+        (x, targets), extent = _with_targets("logits", x, targets)
+    else:
+        targets = _checked_labels(targets, rows, x.shape[axis])
+    gradient, losses = np.empty_like(x), np.empty(rows) if reduction == "none" else None
+    loss = _native.cross_entropy_run(
+        extent,
+        (x.shape[axis], math.prod(x.shape[axis + 1 :])),
+        (None if is_soft else _located(targets), _located(weights), None),
+        (ignore_index, label_smoothing, 1.0),
+        (reduction == "mean", _located(losses)),
+        (x.ctypes.data, targets.ctypes.data if is_soft else 0, gradient.ctypes.data),
+    )
+    return loss if losses is None else losses.astype(dtype, copy=False), gradient.astype(dtype, copy=False)
 
 
-def binary_cross_entropy(logits: ArrayLike, targets: ArrayLike) -> tuple[float, Array]:
-    """The mean loss of sigmoid(logits) against targets from 0 to 1, and its gradient. It takes logits."""
-    return _with_targets("logits", logits, targets, _binary_run)
+def binary_cross_entropy(
+    logits: ArrayLike,
+    targets: ArrayLike,
+    *,
+    weight: ArrayLike | None = None,
+    pos_weight: ArrayLike | None = None,
+    reduction: str = "mean",
+) -> tuple[Any, Array]:
+    """The loss of sigmoid(logits) against targets from 0 to 1, and its gradient. It takes logits.
+
+    The options are those of PyTorch's `binary_cross_entropy_with_logits`. With `reduction="none"` the loss is an
+    array, and the gradient is that of its sum.
+    """
+    check_reduction(reduction)
+    (x,), _ = _dense(logits=logits)
+    dtype, given = x.dtype, {"weight": weight, "pos_weight": pos_weight}
+    weights = {name: as_array(name, each) for name, each in given.items() if each is not None}
+    if dtype.itemsize == 2 and any(each.dtype != dtype for each in weights.values()):
+        x = x.astype(np.float32)
+    (x, wanted), extent = _with_targets("logits", x, targets)
+    located: dict[str, tuple[int, int, int] | None] = dict.fromkeys(given)
+    for name, each in weights.items():
+        span, inner = weight_span(name, each.shape, x.shape)
+        weights[name] = dense = np.require(np.broadcast_to(each, span), x.dtype, ["C", "A"])
+        located[name] = dense.ctypes.data, dense.size, inner
+    gradient, losses = np.empty_like(x), np.empty_like(x) if reduction == "none" else None
+    reduced, addresses = (reduction == "mean", _located(losses)), [each.ctypes.data for each in (x, wanted, gradient)]
+    loss = _native.binary_cross_entropy_run(extent, [*located.values()], 1.0, reduced, addresses)
+    return loss if losses is None else losses.astype(dtype, copy=False), gradient.astype(dtype, copy=False)
 
 
 def squared_error(outputs: ArrayLike, targets: ArrayLike) -> tuple[float, Array]:
     """The mean of (outputs - targets)², and its gradient."""
-    return _with_targets("outputs", outputs, targets, _native.squared_error_run)
+    (given,), _ = _dense(outputs=outputs)
+    (x, wanted), extent = _with_targets("outputs", given, targets)
+    gradient = np.empty_like(x)
+    loss = _native.squared_error_run(extent, (x.ctypes.data, wanted.ctypes.data, gradient.ctypes.data))
+    return loss, gradient.astype(given.dtype, copy=False)
 
 
 class OutputLayer(NamedTuple):

@@ -47,8 +47,9 @@ def test_transforms_and_the_compiler(ours, theirs):
 
 def test_opcheck():
     torch.library.opcheck(torch.ops.nonlin.softmax.default, (logits(), 1, True, False))
-    torch.library.opcheck(torch.ops.nonlin.cross_entropy.default, (logits(), LABELS, -100))
-    torch.library.opcheck(torch.ops.nonlin.binary_cross_entropy.default, (logits(), TARGETS))
+    torch.library.opcheck(torch.ops.nonlin.cross_entropy.default, (logits(), LABELS, torch.empty(0), -100, 0.1, "none"))
+    weighted = logits(), TARGETS, torch.empty(0), torch.rand(3), "mean"
+    torch.library.opcheck(torch.ops.nonlin.binary_cross_entropy.default, weighted)
 
 
 def test_channels_last_scalars_and_other_devices():
@@ -129,7 +130,7 @@ def test_a_loss_scale_saves_an_f16_gradient_from_underflow():
 def test_a_task_gives_an_activation_and_a_loss():
     x, layer = logits(), nt.output_layer("multi_class")
     assert_close((layer.activation(x), layer.loss(x, LABELS)), (x.softmax(1), F.cross_entropy(x, LABELS)))
-    assert nt.output_layer("binary") == (nt.sigmoid, nt.binary_cross_entropy)
+    assert nt.output_layer("binary") == (nt.sigmoid, nt.binary_cross_entropy_with_logits)
     assert nt.output_layer("regression").loss(torch.zeros(2), torch.tensor([1.0, 3.0])) == 5
 
 
@@ -138,7 +139,7 @@ def test_a_task_gives_an_activation_and_a_loss():
     [
         (lambda x: nt.cross_entropy(x, LABELS + 1), ValueError, "-99 at 2, expected a class from 0 to 3"),
         (lambda x: nt.cross_entropy(x, LABELS[0]), ValueError, "target has shape"),
-        (lambda x: nt.binary_cross_entropy(x, TARGETS[0]), ValueError, "target has shape"),
+        (lambda x: nt.binary_cross_entropy_with_logits(x, TARGETS[0]), ValueError, "target has shape"),
         (lambda x: nt.cross_entropy(x, LABELS * 1j), TypeError, "target has dtype"),
         (lambda x: nt.squared_error(x, x[0]), ValueError, "target has shape"),
         (lambda x: nt.softmax(x, 3), IndexError, "dim is 3"),

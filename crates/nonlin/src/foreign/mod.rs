@@ -41,7 +41,7 @@ mod span;
 mod statistics;
 
 pub use operation::Operation;
-pub use output::Loss;
+pub use output::{Loss, LossArrays};
 pub use random::{alpha_dropout, fill};
 use span::Span;
 pub use statistics::Observed;

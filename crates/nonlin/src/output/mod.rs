@@ -1,14 +1,18 @@
 //! Output layers: softmax, the losses that start from logits, and which of them a task takes.
 
-mod loss;
+mod cross_entropy;
+mod elementwise;
 mod softmax;
 mod task;
 
-pub use loss::{BinaryCrossEntropy, CrossEntropy, SquaredError};
+pub use cross_entropy::{CrossEntropy, Weights};
+pub use elementwise::{BinaryCrossEntropy, BinaryWeights, SquaredError};
+pub use nonlin_reductions::Broadcast;
 use nonlin_reductions::{Job, Settings, Shape};
 pub use softmax::Softmax;
 pub use task::{Targets, Task};
 
+use crate::error::same_length;
 use crate::settings::supported;
 use crate::threads::{for_each, threads_for};
 use crate::{Element, Error, Result};
@@ -46,12 +50,48 @@ impl Axis {
     }
 }
 
-/// Runs a job of this many elements, and returns the sum of its losses, whose order the threads do not change.
+/// What becomes of the losses of the rows, or of the elements. A gradient is that of the number returned.
+#[derive(Debug)]
+pub enum Reduction<'a, T> {
+    /// Their mean is returned.
+    Mean,
+    /// Their sum is returned.
+    Sum,
+    /// Each is written here, in row-major order, and their sum is returned.
+    None(&'a mut [T]),
+}
+
+impl<'a, T> Reduction<'a, T> {
+    /// Whether it is the mean, and where each loss goes.
+    fn split(self) -> (bool, Option<&'a mut [T]>) {
+        match self {
+            Self::Mean => (true, None),
+            Self::Sum => (false, None),
+            Self::None(losses) => (false, Some(losses)),
+        }
+    }
+}
+
+/// Checks the length of an array, if it was given.
+fn check_length<T>(expected: (&'static str, usize), name: &'static str, array: Option<&[T]>) -> Result<()> {
+    same_length([expected, (name, array.map_or(expected.1, <[T]>::len))])
+}
+
+/// Runs a job of this many elements, and returns the sum of its losses.
 fn run<T: Element>(job: Job<'_, T>, elements: usize, settings: Settings) -> f64 {
-    let (isa, pieces) = (supported(), job.pieces());
+    let isa = supported();
+    sum_pieces(job.pieces(), elements, |piece| piece.run(&settings, isa))
+}
+
+/// The sum of what `work` gives for each piece, in an order that the threads do not change.
+fn sum_pieces<P: Send>(
+    pieces: impl ExactSizeIterator<Item = P> + Send,
+    elements: usize,
+    work: impl Fn(P) -> f64 + Sync,
+) -> f64 {
     let threads = threads_for(elements).min(pieces.len());
     if threads <= 1 {
-        return pieces.map(|piece| piece.run(&settings, isa)).sum();
+        return pieces.fold(0.0, |sum, piece| sum + work(piece));
     }
     let mut losses = vec![0.0; pieces.len()];
     // A thread takes several at a time, since memory is quickest in long runs.
@@ -59,8 +99,6 @@ fn run<T: Element>(job: Job<'_, T>, elements: usize, settings: Settings) -> f64 
     let shares = std::iter::from_fn(|| {
         Some(pieces.by_ref().take(share).collect::<Vec<_>>()).filter(|it| !it.is_empty())
     });
-    for_each(threads, shares, |share| {
-        share.into_iter().for_each(|(piece, loss)| *loss = piece.run(&settings, isa))
-    });
+    for_each(threads, shares, |share| share.into_iter().for_each(|(piece, loss)| *loss = work(piece)));
     losses.iter().sum()
 }

@@ -1,5 +1,5 @@
 use nonlin_kernels::Input::{self, Output, Slice};
-use nonlin_reductions::{Job, Labels, Operation, Settings};
+use nonlin_reductions::{Job, Operation, Settings};
 
 use super::{Axis, run};
 use crate::error::same_length;
@@ -7,8 +7,8 @@ use crate::{Element, Result};
 
 /// Softmax, or its logarithm, along one axis.
 ///
-/// A row with a NaN or +∞ in it is all NaN, and no other row is touched by that. Results do not depend on the
-/// thread count.
+/// A row with a NaN or +∞ in it is all NaN, and no other row is touched by that. On one instruction set, a
+/// row's bits depend on that row alone: not on the other rows, on how it lies in memory, or on the thread count.
 ///
 /// ```
 /// use nonlin::{Axis, Softmax};
@@ -75,7 +75,7 @@ impl Softmax {
         let (elements, settings) =
             (out.len(), Settings { scale: 1.0, zeros_if_masked: self.zeros_if_masked });
         let shape = self.axis.shape(argument, elements)?;
-        run(Job::new(operation, shape, inputs, Some(out), Labels::default()), elements, settings);
+        run(Job::softmax(operation, shape, inputs, out), elements, settings);
         Ok(())
     }
 }

@@ -35,7 +35,7 @@ pub enum Task {
 pub enum Targets<'a, T> {
     /// A class for each row, for [`Task::MultiClass`].
     Classes(&'a [i64]),
-    /// A number for each output, for the other tasks.
+    /// A number for each output, for the other tasks and as [`CrossEntropy`]'s soft targets.
     Values(&'a [T]),
 }
 

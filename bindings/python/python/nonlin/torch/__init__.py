@@ -6,6 +6,8 @@
 >>> model = nn.Sequential(nn.Linear(64, 512), nt.SwiGLU(layout="gate_first"), nn.Linear(256, 64))
 """
 
+import sys as _sys
+
 from . import init
 from ._block import feed_forward
 from ._block_module import FeedForward
@@ -24,7 +26,6 @@ from ._output import (
     CrossEntropyLoss,
     LogSoftmax,
     Softmax,
-    binary_cross_entropy,
     binary_cross_entropy_with_logits,
     cross_entropy,
     log_softmax,
@@ -46,7 +47,6 @@ __all__ += [
     "CrossEntropyLoss",
     "LogSoftmax",
     "Softmax",
-    "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
     "cross_entropy",
     "log_softmax",
@@ -57,3 +57,14 @@ __all__ += [
 __all__ += [*_FUNCTIONS, *_MODULES]
 globals().update(_FUNCTIONS, **_MODULES)
 _share_torch_threads()
+
+
+def __getattr__(name: str) -> object:
+    if name != "binary_cross_entropy":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    # `from ... import` would replace an AttributeError's message with its own, and `hasattr` needs that type.
+    is_import = _sys._getframe(1).f_code.co_name == "_handle_fromlist"
+    raise (ImportError if is_import else AttributeError)(
+        "nonlin.torch.binary_cross_entropy was removed, since it took logits where torch's takes probabilities."
+        " Write nonlin.torch.binary_cross_entropy_with_logits, which takes the same arguments."
+    )

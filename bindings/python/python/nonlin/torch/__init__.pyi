@@ -30,7 +30,6 @@ from ._output import BCEWithLogitsLoss as BCEWithLogitsLoss
 from ._output import CrossEntropyLoss as CrossEntropyLoss
 from ._output import LogSoftmax as LogSoftmax
 from ._output import Softmax as Softmax
-from ._output import binary_cross_entropy as binary_cross_entropy
 from ._output import binary_cross_entropy_with_logits as binary_cross_entropy_with_logits
 from ._output import cross_entropy as cross_entropy
 from ._output import log_softmax as log_softmax

@@ -1,5 +1,6 @@
 """Alpha dropout on tensors, and SELU's whole recipe as a layer."""
 
+import math
 import operator
 from typing import Any
 
@@ -13,10 +14,13 @@ from nonlin import _native
 from . import _batching
 from ._direct import is_plain
 from ._dispatch import Operator, lacks_kernel
-from ._kernels import extent, row_major
+from ._kernels import extent, function, row_major
 from ._modules import MODULES
+from ._precision import widened
 from ._seeds import plain_seed, seed_tensor
 from .init import weights_
+
+_SELU_FLOOR = -math.prod(function("selu", False).parameters.values())
 
 
 def _kernel(x: Tensor, seed: int, p: float, is_backward: bool) -> Tensor:
@@ -67,12 +71,21 @@ def _plain(x: Tensor, seed: int, p: float, is_backward: bool) -> Tensor:
     return y
 
 
+def _in_torch(x: Tensor, p: float) -> Tensor:
+    """Torch's, but in at least f32. That multiplies a dropped element by zero, which leaves NaN of an infinity."""
+    y = F.alpha_dropout(widened(x), p, True)
+    dropped = _SELU_FLOOR * math.sqrt((1 - p) / (1 + p * _SELU_FLOOR**2))
+    return y.masked_fill(y.isnan() & x.isinf(), dropped).to(x.dtype)
+
+
 def _not_plain(x: Tensor, seed: int | None, p: float) -> Tensor:
     if isinstance(x, Tensor) and not x.is_floating_point():
         raise TypeError(f"input has dtype {x.dtype}, expected a floating-point type")
     if seed is None:
-        if not isinstance(x, Tensor) or lacks_kernel(x) or forward_ad._current_level >= 0:
+        if not isinstance(x, Tensor):
             return F.alpha_dropout(x, p, True)
+        if lacks_kernel(x) or forward_ad._current_level >= 0:
+            return _in_torch(x, p)
         return _operator(x, seed_tensor(), p, False)
     if not 0 <= operator.index(seed) < 2**64:
         raise ValueError(f"`seed` is {seed}, expected an integer from 0 to 2**64 - 1")

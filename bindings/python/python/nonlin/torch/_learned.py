@@ -12,17 +12,20 @@ from . import _batching, _equivalents, _kernels
 from ._dispatch import Operator
 from ._kernels import FORWARD
 from ._operators import activation_backward, pull_back
+from ._precision import widened
 
 _LARGEST = torch.finfo(torch.float64).max
+# Past this, a sigmoid is 0 or 1 even in f64.
+_FAR = 800
 
 
 def _prelu_derivative(grad: Tensor, x: Tensor, weight: Tensor, axis: int) -> tuple[Tensor, ...]:
     if not torch.is_grad_enabled():
         return prelu_backward(x, weight, grad, axis)
-    slopes = _equivalents.slopes_along(x, weight, axis)
+    slopes, grad = _equivalents.slopes_along(x, widened(weight), axis), widened(grad)
     d_slopes = torch.where(x > 0, 0, x.double() * grad).sum_to_size(slopes.shape)
     d_x = torch.where(x > 0, grad, slopes * grad).masked_fill(x.isnan(), torch.nan)
-    return d_x, d_slopes.reshape(weight.shape).to(weight.dtype)
+    return d_x.to(x.dtype), d_slopes.reshape(weight.shape).to(weight.dtype)
 
 
 def _swish_derivative(grad: Tensor, x: Tensor, beta: Tensor) -> tuple[Tensor, ...]:
@@ -40,6 +43,17 @@ def _swiglu_derivative(grad: Tensor, gate: Tensor, value: Tensor, beta: Tensor) 
         return swiglu_backward(gate, value, beta, grad)
     d_gate, d_beta = _swish_derivative(grad.double() * value, gate, beta)
     return d_gate, swiglu(gate, grad, beta), d_beta
+
+
+def _swish_in_torch(x: Tensor, beta: Tensor) -> Tensor:
+    """In at least f32. Far out it is x or 0, which is set apart so that no infinity meets a zero."""
+    x = widened(x.to(torch.result_type(x, 1.0)))
+    largest, beta = torch.finfo(x.dtype).max, widened(beta)
+    scaled = (beta * x.clamp(-largest, largest)).detach()
+    is_far = scaled.abs() > _FAR
+    near = x.masked_fill(is_far, 0)
+    curved = near * torch.sigmoid(beta * near.clamp(-largest, largest))
+    return torch.where(is_far & (scaled > 0), x, curved)
 
 
 def _swish_kernel(beta: Tensor, **inputs: Tensor) -> Tensor:
@@ -73,7 +87,7 @@ swish: Operator[Tensor] = Operator(
     fake=lambda x, _: torch.empty_like(x),
     batched=_batching.learned,
     derivative=_swish_derivative,
-    equivalent=_equivalents.swish,
+    equivalent=lambda x, beta: _swish_in_torch(x, beta).to(torch.result_type(x, 1.0)),
 )
 
 swiglu_backward: Operator[tuple[Tensor, ...]] = Operator(
@@ -88,14 +102,15 @@ swiglu: Operator[Tensor] = Operator(
     fake=lambda gate, *_: torch.empty_like(gate),
     batched=_batching.learned,
     derivative=_swiglu_derivative,
-    equivalent=lambda gate, value, beta: _equivalents.swish(gate, beta) * value,
+    equivalent=lambda gate, value, beta: (_swish_in_torch(gate, beta) * value).to(torch.result_type(gate, 1.0)),
 )
 
 
 def _in_torch(x: Tensor, values: Tensor, name: str, keys: str) -> Tensor:
-    parameters = dict(zip(keys.split(","), values.unbind(), strict=True))
+    parameters = dict(zip(keys.split(","), widened(values).unbind(), strict=True))
     native = _kernels.function(name, False)
-    return _equivalents.with_parameters(x, native.name, native.parameters | parameters).to(torch.result_type(x, 1.0))
+    y = _equivalents.with_parameters(widened(x), native.name, native.parameters | parameters)
+    return y.to(torch.result_type(x, 1.0))
 
 
 def _derivative(grad: Tensor, x: Tensor, values: Tensor, *function: str) -> tuple[Tensor, ...]:

@@ -14,6 +14,7 @@ from nonlin._mixture import Term, split_terms
 from . import _batching, _equivalents, _kernels, _operators
 from ._calls import flattened
 from ._dispatch import Operator
+from ._precision import widened
 
 _MOST_TERMS = 64
 
@@ -51,19 +52,21 @@ def _derivative(grad: Tensor, x: Tensor, weights: Tensor, spelled: str) -> tuple
     if not torch.is_grad_enabled():
         return _backward(x, weights, grad, spelled)
     # These gradients may be differentiated in turn, which each term's operators know how to do.
-    slopes = [_operators.activation_backward(x, grad, *term) for term in _terms(spelled)]
-    sums = [(_operators.activation(x, *term).double() * grad).sum() for term in _terms(spelled)]
-    return _weighted(slopes, weights), torch.stack(sums).to(weights.dtype)
+    wide, grad = widened(x), widened(grad)
+    slopes = [_operators.activation_backward(wide, grad, *term) for term in _terms(spelled)]
+    sums = [(_operators.activation(wide, *term).double() * grad).sum() for term in _terms(spelled)]
+    return _weighted(slopes, weights).to(x.dtype), torch.stack(sums).to(weights.dtype)
 
 
 def _weighted(terms: Sequence[Tensor], weights: Tensor) -> Tensor:
-    return functools.reduce(torch.add, map(torch.mul, terms, weights.unbind())).to(terms[0].dtype)
+    return functools.reduce(torch.add, map(torch.mul, terms, widened(weights).unbind()))
 
 
 def _equivalent(x: Tensor, weights: Tensor, spelled: str) -> Tensor:
-    x = x.to(torch.result_type(x, 1.0))
+    dtype = torch.result_type(x, 1.0)
+    wide = widened(x.to(dtype))
     activation = _operators.activation if x.is_cuda else _equivalents.activation
-    return _weighted([activation(x, *term) for term in _terms(spelled)], weights)
+    return _weighted([activation(wide, *term) for term in _terms(spelled)], weights).to(dtype)
 
 
 _backward: Operator[tuple[Tensor, ...]] = Operator(

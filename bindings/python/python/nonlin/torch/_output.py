@@ -5,15 +5,20 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
+from torch.nn import _reduction
 from torch.nn import functional as F
 
 from nonlin import _native
+from nonlin._loss_options import check_broadcast, check_class_options, check_reduction
 from nonlin._output import OutputLayer
 
+from . import _nested
+from . import _output_formulas as formulas
 from . import _output_operators as operators
 from ._calls import checked_axis
 from ._direct import direct_cross_entropy, direct_softmax
 from ._functions import FUNCTIONS
+from ._precision import is_autocast, widened
 
 
 def _softmax(
@@ -23,13 +28,20 @@ def _softmax(
         dim = -1 if axis is None else axis
     elif axis is not None:
         raise TypeError("softmax got both dim and axis, expected one")
-    x = x if dtype is None else x.to(dtype)
+    if dtype is not None:
+        if isinstance(x, Tensor) and not (x.is_cpu or x.is_nested):
+            # Torch converts as it goes, and autocast leaves alone a call that names its type.
+            return formulas.softmax(x, dim, *form, dtype)
+        x = x.to(dtype)
     y: Tensor | None = None if is_dynamo_compiling() else direct_softmax(form, dim, x)
     if y is not None:
         return y
     if not isinstance(x, Tensor):
         # A tracer's proxy has no axes to count.
-        return operators.torch_softmax(x, dim, *form)
+        return formulas.softmax(x, dim, *form)
+    if x.is_nested:
+        dim = checked_axis("dim", dim, x)
+        return _nested.along(lambda part, axis: _softmax(part, axis, None, dtype, form), x, dim)
     if x.dim() == 0:
         return _softmax(x[None], dim, None, None, form)[0]
     return operators.softmax(x, checked_axis("dim", dim, x), *form)
@@ -59,16 +71,52 @@ def log_softmax(
     return _softmax(input, dim, axis, dtype, (True, zeros_if_masked))
 
 
-def _as_torch_gives(loss: Tensor, input: Tensor) -> Tensor:
-    """The operators give at least f32, which is right under autocast."""
-    if loss.dtype == input.dtype or (input.device.type != "meta" and torch.is_autocast_enabled(input.device.type)):
+def _as_torch_gives(loss: Tensor, input: Tensor, target: Tensor) -> Tensor:
+    """A loss is found in at least f32, which is right under autocast."""
+    if loss.dtype == input.dtype or is_autocast(input):
         return loss
-    return loss.to(input.dtype)
+    return loss.to(torch.promote_types(input.dtype, target.dtype))
 
 
-def _is_mean(size_average: bool | None, reduce: bool | None, reduction: str) -> bool:
-    """The first two are deprecated, and torch is left to read them."""
-    return reduction == "mean" and size_average is None and reduce is None
+def _checked_reduction(input: Tensor, size_average: bool | None, reduce: bool | None, reduction: str) -> str:
+    if not input.is_floating_point():
+        raise TypeError(f"input has dtype {input.dtype}, expected floating-point logits")
+    if size_average is not None or reduce is not None:
+        # These are deprecated, and torch is left to read them and to warn.
+        return _reduction.legacy_get_string(size_average, reduce)
+    check_reduction(reduction)
+    return reduction
+
+
+def _check_shape(target: Tensor, shape: tuple[int, ...]) -> None:
+    if target.is_nested or target.shape != shape:
+        found = "is nested" if target.is_nested else f"has shape {tuple(target.shape)}"
+        raise ValueError(f"target {found}, expected the shape {tuple(shape)}")
+
+
+def _cross_entropy(
+    logits: Tensor, target: Tensor, weight: Tensor | None, ignored: int, smoothing: float, reduction: str
+) -> Tensor:
+    is_soft = target.is_floating_point()
+    if logits.is_nested:
+        labels = target.unbind()
+        pairs = zip(logits.unbind(), labels, strict=True)
+        parts = [_cross_entropy(x[None], y[None], weight, ignored, smoothing, "none")[0] for x, y in pairs]
+        if reduction == "none":
+            return _nested.nested_like(target, parts, without_axis=1 if is_soft else None)
+        if reduction == "sum" or is_soft:
+            return formulas.reduced(_nested.flattened(parts), reduction)
+        counts = formulas.label_weights(_nested.flattened(labels), weight, ignored, parts[0].dtype)
+        return formulas.mean_by_weight(_nested.flattened(parts), counts)
+    shape = logits.shape
+    if len(shape) == 1:
+        rows = target[None] if is_soft else target.reshape(-1)
+        return _cross_entropy(logits[None], rows, weight, ignored, smoothing, reduction).reshape(())
+    if not shape:
+        raise ValueError("input has no axes, expected one for the classes")
+    _check_shape(target, shape if is_soft else shape[:1] + shape[2:])
+    check_class_options(shape[1], weight, ignored if is_soft else None, smoothing)
+    return operators.cross_entropy(logits, target, weight, ignored, smoothing, reduction)
 
 
 def cross_entropy(
@@ -81,24 +129,38 @@ def cross_entropy(
     reduction: str = "mean",
     label_smoothing: float = 0.0,
 ) -> Tensor:
-    """As torch's: logits have their classes along axis 1. A label out of range raises `ValueError`."""
+    """As torch's: logits have their classes along axis 1. On the CPU, a label out of range raises `ValueError`."""
     if target.dtype != torch.int64 and not target.is_floating_point():
         if target.is_complex():
             raise TypeError(f"target has dtype {target.dtype}, expected classes or probabilities")
         target = target.long()
-    is_mean = _is_mean(size_average, reduce, reduction)
-    if weight is not None or not is_mean or label_smoothing or target.is_floating_point():
-        return F.cross_entropy(input, target, weight, size_average, ignore_index, reduce, reduction, label_smoothing)
-    loss: Tensor | None = None if is_dynamo_compiling() else direct_cross_entropy(ignore_index, input, target)
-    if loss is not None:
-        return loss
-    if not input.is_floating_point():
-        raise TypeError(f"input has dtype {input.dtype}, expected floating-point logits")
-    logits, labels = (input[None], target.reshape(-1)) if input.dim() == 1 else (input, target)
-    return _as_torch_gives(operators.cross_entropy(logits, labels, ignore_index), input)
+    is_plain_mean = reduction == "mean" and size_average is None and reduce is None and weight is None
+    if is_plain_mean and not (label_smoothing or target.is_floating_point() or is_dynamo_compiling()):
+        loss: Tensor | None = direct_cross_entropy(ignore_index, input, target)
+        if loss is not None:
+            return loss
+    reduction = _checked_reduction(input, size_average, reduce, reduction)
+    loss = _cross_entropy(input, target, weight, ignore_index, float(label_smoothing), reduction)
+    return _as_torch_gives(loss, input, target)
 
 
-def binary_cross_entropy(
+def _binary(logits: Tensor, target: Tensor, weight: Tensor | None, pos_weight: Tensor | None, reduction: str) -> Tensor:
+    if logits.is_nested:
+        weights = (_nested.components(each, logits) for each in (weight, pos_weight))
+        each_one = zip(logits.unbind(), target.unbind(), *weights, strict=True)
+        parts = [_binary(x, y, all_, positive, "none") for x, y, all_, positive in each_one]
+        if reduction == "none":
+            return _nested.nested_like(logits, parts)
+        return formulas.reduced(_nested.flattened(parts), reduction)
+    _check_shape(target, logits.shape)
+    if weight is not None:
+        check_broadcast("weight", weight.shape, logits.shape)
+    if pos_weight is not None:
+        check_broadcast("pos_weight", pos_weight.shape, logits.shape)
+    return operators.binary_cross_entropy(logits, target, weight, pos_weight, reduction)
+
+
+def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,
     weight: Tensor | None = None,
@@ -107,24 +169,25 @@ def binary_cross_entropy(
     reduction: str = "mean",
     pos_weight: Tensor | None = None,
 ) -> Tensor:
-    """torch's `binary_cross_entropy_with_logits`: it takes logits, not probabilities."""
-    if not input.is_floating_point():
-        raise TypeError(f"input has dtype {input.dtype}, expected floating-point logits")
-    target = target if target.is_floating_point() else target.to(input.dtype)
-    is_mean = _is_mean(size_average, reduce, reduction)
-    if weight is not None or pos_weight is not None or not is_mean or target.requires_grad:
-        return F.binary_cross_entropy_with_logits(input, target, weight, size_average, reduce, reduction, pos_weight)
-    if target.dtype != input.dtype:
-        dtype = torch.promote_types(input.dtype, target.dtype)
-        input, target = input.to(dtype), target.to(dtype)
-    return _as_torch_gives(operators.binary_cross_entropy(input, target), input)
+    """As torch's. On the CPU, a target outside [0, 1] raises `ValueError`."""
+    reduction = _checked_reduction(input, size_average, reduce, reduction)
+    if not target.is_floating_point():
+        if target.is_complex():
+            raise TypeError(f"target has dtype {target.dtype}, expected probabilities")
+        target = target.to(input.dtype)
+    return _as_torch_gives(_binary(input, target, weight, pos_weight, reduction), input, target)
 
 
 def squared_error(input: Tensor, target: Tensor) -> Tensor:
-    """torch's `mse_loss`, but shapes that would broadcast are an error."""
-    if input.shape != target.shape:
-        raise ValueError(f"target has shape {tuple(target.shape)}, expected {tuple(input.shape)}")
-    return F.mse_loss(input, target)
+    """torch's `mse_loss`, but computed in at least f32, and shapes that would broadcast are an error."""
+    outputs, wanted = input, target
+    if input.is_nested:
+        parts, targets = input.unbind(), target.unbind()
+        for part, each in zip(parts, targets, strict=True):
+            _check_shape(each, part.shape)
+        outputs, wanted = _nested.flattened(parts), _nested.flattened(targets)
+    _check_shape(wanted, outputs.shape)
+    return _as_torch_gives(F.mse_loss(widened(outputs), widened(wanted)), input, target)
 
 
 def output_layer(task: str) -> OutputLayer:
@@ -132,7 +195,12 @@ def output_layer(task: str) -> OutputLayer:
     activation, loss = _native.task_names(task)
     # The losses, as torch's do, have the classes along axis 1.
     activations: dict[str, Callable[..., Tensor]] = FUNCTIONS | {"softmax": _class_probabilities}
-    return OutputLayer(activations[activation], globals()[loss])
+    losses: dict[str, Callable[..., Tensor]] = {
+        "binary_cross_entropy": binary_cross_entropy_with_logits,
+        "cross_entropy": cross_entropy,
+        "squared_error": squared_error,
+    }
+    return OutputLayer(activations[activation], losses[loss])
 
 
 def _class_probabilities(input: Tensor) -> Tensor:
@@ -173,13 +241,14 @@ class CrossEntropyLoss(nn.CrossEntropyLoss):
 
 
 class BCEWithLogitsLoss(nn.BCEWithLogitsLoss):
-    """`nonlin.torch.binary_cross_entropy` as a module."""
+    """`nonlin.torch.binary_cross_entropy_with_logits` as a module."""
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return binary_cross_entropy(input, target, self.weight, reduction=self.reduction, pos_weight=self.pos_weight)
+        return binary_cross_entropy_with_logits(
+            input, target, self.weight, reduction=self.reduction, pos_weight=self.pos_weight
+        )
 
 
-binary_cross_entropy_with_logits = binary_cross_entropy
 for _module in (Softmax, LogSoftmax, CrossEntropyLoss, BCEWithLogitsLoss):
     # Pickles name a class by its module, and only this path is public.
     _module.__module__ = "nonlin.torch"

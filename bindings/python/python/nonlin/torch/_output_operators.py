@@ -1,19 +1,20 @@
-"""The operators for softmax and the losses, with their kernels."""
+"""The operators for softmax and the losses."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from nonlin import _native
 
-from . import _batching
+from . import _batching, _loss_kernels
+from . import _output_formulas as formulas
 from ._direct import is_plain
 from ._dispatch import Operator
-from ._kernels import DTYPES, extent, laid_out_as, row_major
+from ._kernels import DTYPES, extent, laid_out_as
+from ._operators import pull_back
+from ._precision import loss_dtype
 
 _WITH_LABELS = frozenset({*DTYPES, torch.int64})
 
@@ -27,24 +28,12 @@ def _softmax_kernel(x: Tensor, grad: Tensor | None, dim: int, form: tuple[bool, 
     return out
 
 
-def torch_softmax(x: Tensor, dim: int, log: bool, zeros_if_masked: bool) -> Tensor:
-    function = torch.log_softmax if log else torch.softmax
-    if not zeros_if_masked:
-        return function(x, dim)
-    masked = x.isneginf().all(dim, keepdim=True)
-    return function(x.masked_fill(masked, 0), dim).masked_fill(masked, -math.inf if log else 0)
-
-
-def _torch_softmax_backward(y: Tensor, grad: Tensor, dim: int, log: bool) -> Tensor:
-    return grad - y.exp() * grad.sum(dim, keepdim=True) if log else y * (grad - (y * grad).sum(dim, keepdim=True))
-
-
 def _softmax_derivative(grad: Tensor, y: Tensor, dim: int, log: bool, zeros_if_masked: bool) -> tuple[Tensor]:
     if log and zeros_if_masked:
         # Such a row is constant, but the formula would pass its gradient through.
         grad = grad.masked_fill(y.isneginf().all(dim, keepdim=True), 0)
     # With gradients on, this may be differentiated in turn.
-    return ((_torch_softmax_backward if torch.is_grad_enabled() else softmax_backward)(y, grad, dim, log),)
+    return ((formulas.softmax_backward if torch.is_grad_enabled() else softmax_backward)(y, grad, dim, log),)
 
 
 softmax_backward: Operator[Tensor] = Operator(
@@ -52,7 +41,7 @@ softmax_backward: Operator[Tensor] = Operator(
     kernel=lambda y, grad, dim, log: _softmax_kernel(y, grad, dim, (log, False)),
     fake=lambda y, *_: torch.empty_like(y),
     batched=_batching.along_axis,
-    equivalent=_torch_softmax_backward,
+    equivalent=formulas.softmax_backward,
 )
 softmax: Operator[Tensor] = Operator(
     "softmax(Tensor x, int dim, bool log, bool zeros_if_masked) -> Tensor",
@@ -60,101 +49,134 @@ softmax: Operator[Tensor] = Operator(
     fake=lambda x, *_: torch.empty_like(x),
     batched=_batching.along_axis,
     derivative=_softmax_derivative,
-    equivalent=torch_softmax,
+    equivalent=formulas.softmax,
     saves_output=True,
 )
 
 
-def _entropy(logits: Tensor, labels: Tensor, ignored: int, scale: float, gradient: Tensor | None) -> float:
-    """For logits of the shape [rows, classes, ...]."""
-    shape = logits.shape
-    if labels.dtype != torch.int64 or logits.dim() < 2 or labels.shape != shape[:1] + shape[2:]:
-        raise ValueError(f"target has shape {tuple(labels.shape)}, expected that of input {tuple(shape)} less axis 1")
-    logits, labels = row_major(logits), row_major(labels)
-    along, labelled = (shape[1], math.prod(shape[2:])), (labels.data_ptr(), labels.numel())
-    addresses = logits.data_ptr(), 0 if gradient is None else gradient.data_ptr()
-    return _native.cross_entropy_run(extent(logits), along, labelled, ignored, scale, addresses)
+class _Loss:
+    """A loss of logits, targets and some `weights`. It takes those tensors, its `options` and the reduction.
 
+    The backward pass starts again from the logits, so a loss scale comes in before any rounding. A weight that is
+    not given is None, which the registered operators take as an empty tensor.
+    """
 
-def _binary(logits: Tensor, targets: Tensor, scale: float, gradient: Tensor | None) -> float:
-    logits, targets = laid_out_as(row_major(logits), {"input": logits, "target": targets})
-    addresses = logits.data_ptr(), 0 if gradient is None else gradient.data_ptr()
-    return _native.binary_cross_entropy_run(extent(logits), targets.data_ptr(), scale, addresses)
+    def __init__(
+        self,
+        name: str,
+        weights: Sequence[str],
+        options: str,
+        kernel: Callable[..., tuple[Tensor, Any]],
+        formula: Callable[..., Tensor],
+        unreduced_shape: Callable[[torch.Size], Sequence[int]],
+    ) -> None:
+        self.count, self.kernel, self.formula = 2 + len(weights), kernel, formula
+        tensors = "".join(f"Tensor {tensor}, " for tensor in ("logits", "targets", *weights))
 
+        def fake(logits: Tensor, targets: Tensor, *rest: Any) -> Tensor:
+            shape = unreduced_shape(logits.shape) if rest[-1] == "none" else ()
+            return logits.new_empty(shape, dtype=loss_dtype(logits, targets))
 
-def _loss_operator(name: str, options: str, run: Any, equivalent: Any) -> Callable[..., Tensor]:
-    """The operator's backward pass starts again from the logits, so a loss scale comes in before any rounding."""
+        def from_operator(call: Callable[..., Any], has_grad: bool = False) -> Callable[..., Any]:
+            def adapted(*args: Any) -> Any:
+                given = [weight if weight.numel() else None for weight in args[2 : self.count]]
+                return call(
+                    *args[self.count : self.count + has_grad], *args[:2], *given, *args[self.count + has_grad :]
+                )
 
-    def loss_dtype(logits: Tensor) -> torch.dtype:
-        return torch.promote_types(logits.dtype, torch.float32)
+            return adapted
 
-    def gradient_kernel(logits: Tensor, targets: Tensor, grad: Tensor, *rest: Any) -> Tensor:
-        gradient = logits.new_empty(logits.shape)
-        run(logits, targets, *rest, grad.item(), gradient)
+        self._forward: Operator[Tensor] = Operator(
+            f"{name}({tensors}{options}str reduction) -> Tensor",
+            kernel=from_operator(lambda *args: kernel(None, *args)[0]),
+            fake=fake,
+            batched=_batching.one_by_one,
+            derivative=lambda grad, *args: from_operator(lambda *given: self.derivative(grad, *given))(*args),
+            equivalent=from_operator(formula),
+            later_dtypes=_WITH_LABELS,
+        )
+        self._backward: Operator[Tensor] = Operator(
+            f"{name}_backward({tensors}Tensor grad, {options}str reduction) -> Tensor",
+            kernel=from_operator(self.gradient, has_grad=True),
+            fake=lambda logits, *_: logits.new_empty(logits.shape),
+            batched=_batching.one_by_one,
+            equivalent=from_operator(lambda grad, *args: self._pulled_back([0], grad, args)[0], has_grad=True),
+            later_dtypes=_WITH_LABELS,
+        )
+
+    def __call__(self, *args: Any) -> Tensor:
+        needs_grad = False
+        for tensor in args[: self.count]:
+            if tensor is not None:
+                if not is_plain(tensor, _WITH_LABELS):
+                    return self._forward(*self._tensors(args), *args[self.count :])
+                needs_grad = needs_grad or tensor.requires_grad
+        if needs_grad and torch.is_grad_enabled():
+            return cast(Tensor, _Eager.apply(self, *args))
+        return self.kernel(None, *args)[0]
+
+    def _tensors(self, args: Sequence[Any]) -> list[Tensor]:
+        return [torch.empty(0, device=args[0].device) if each is None else each for each in args[: self.count]]
+
+    def gradient(self, grad: Tensor, *args: Any) -> Tensor:
+        gradient: Tensor = self.kernel(grad if args[-1] == "none" else grad.item(), *args)[1]
         return gradient
 
-    def pull_back(logits: Tensor, targets: Tensor, grad: Tensor, *rest: Any) -> Tensor:
-        pulled: Tensor = torch.func.vjp(lambda x: widened(x, targets, *rest), logits)[1](grad)[0]
-        return pulled
+    def _pulled_back(self, wanted: Sequence[int], grad: Tensor, args: Sequence[Any]) -> dict[int, Tensor]:
+        """The gradients of the arguments with these numbers, from the formula."""
 
-    def widened(logits: Tensor, targets: Tensor, *rest: Any) -> Tensor:
-        dtype = loss_dtype(logits)
-        loss: Tensor = equivalent(
-            logits.to(dtype), targets.to(dtype) if targets.is_floating_point() else targets, *rest
-        )
-        return loss
+        def loss(*tensors: Tensor) -> Tensor:
+            return self.formula(*(dict(enumerate(args)) | dict(zip(wanted, tensors, strict=True))).values())
 
-    backward: Operator[Tensor] = Operator(
-        f"{name}_backward(Tensor logits, Tensor targets, Tensor grad{options}) -> Tensor",
-        kernel=gradient_kernel,
-        fake=lambda logits, *_: logits.new_empty(logits.shape),
-        batched=_batching.one_by_one,
-        equivalent=pull_back,
-        later_dtypes=_WITH_LABELS,
-    )
+        return dict(zip(wanted, pull_back(loss, [args[index] for index in wanted], grad, ()), strict=True))
 
-    def derivative(grad: Tensor, logits: Tensor, targets: Tensor, *rest: Any) -> Sequence[Any]:
-        return (pull_back if torch.is_grad_enabled() else backward)(logits, targets, grad, *rest), None
-
-    forward: Operator[Tensor] = Operator(
-        f"{name}(Tensor logits, Tensor targets{options}) -> Tensor",
-        kernel=lambda logits, *rest: logits.new_full((), run(logits, *rest, 1.0, None), dtype=loss_dtype(logits)),
-        fake=lambda logits, *_: logits.new_empty((), dtype=loss_dtype(logits)),
-        batched=_batching.one_by_one,
-        derivative=derivative,
-        equivalent=widened,
-        later_dtypes=_WITH_LABELS,
-    )
-
-    class Fused(torch.autograd.Function):
-        """Finds the gradient along with the loss. It serves if the loss turns out to be the whole objective."""
-
-        @staticmethod
-        def forward(ctx: Any, logits: Tensor, targets: Tensor, *rest: Any) -> Tensor:
-            gradient, ctx.rest = logits.new_empty(logits.shape), rest
-            loss = run(logits, targets, *rest, 1.0, gradient)
-            ctx.save_for_backward(logits, targets, gradient)
-            return logits.new_full((), loss, dtype=loss_dtype(logits))
-
-        @staticmethod
-        def backward(ctx: Any, grad: Tensor) -> Sequence[Any]:
-            logits, targets, gradient = ctx.saved_tensors
-            is_last_use = not (torch.is_grad_enabled() or torch._C._autograd._get_current_graph_task_keep_graph())
-            if not (is_last_use and is_plain(grad) and grad.item() == 1):
-                gradient, _ = derivative(grad, logits, targets, *ctx.rest)
-            return gradient, None, *[None] * len(ctx.rest)
-
-    def call(logits: Tensor, targets: Tensor, *rest: Any) -> Tensor:
-        if is_plain(logits) and is_plain(targets, _WITH_LABELS):
-            if logits.requires_grad and torch.is_grad_enabled():
-                return cast(Tensor, Fused.apply(logits, targets, *rest))
-            return forward.kernel(logits, targets, *rest)
-        return forward(logits, targets, *rest)
-
-    return call
+    def derivative(self, grad: Tensor, *args: Any, found: Tensor | None = None) -> list[Tensor | None]:
+        """Each tensor's gradient. That of the logits may have been `found` already."""
+        wanted = [index for index in range(1, self.count) if args[index] is not None and args[index].requires_grad]
+        if torch.is_grad_enabled():
+            # These may be differentiated in turn.
+            gradients = self._pulled_back([0, *wanted], grad, args)
+        else:
+            gradients = self._pulled_back(wanted, grad, args) if wanted else {}
+            if found is None:
+                found = self._backward(*self._tensors(args), grad, *args[self.count :])
+            gradients[0] = found
+        return [gradients.get(index) for index in range(self.count)]
 
 
-cross_entropy = _loss_operator(
-    "cross_entropy", ", int ignored", _entropy, lambda x, y, ignored: F.cross_entropy(x, y, ignore_index=ignored)
+class _Eager(torch.autograd.Function):
+    """For plain tensors. It finds the gradient along with a reduced loss, which serves if that is the whole objective."""
+
+    @staticmethod
+    def forward(ctx: Any, loss: _Loss, *args: Any) -> Tensor:
+        value, gradient = loss.kernel(1.0 if args[-1] != "none" and ctx.needs_input_grad[1] else None, *args)
+        ctx.loss, ctx.options = loss, args[loss.count :]
+        ctx.save_for_backward(gradient, *args[: loss.count])
+        return value
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Sequence[Any]:
+        (found, *tensors), loss, options = ctx.saved_tensors, ctx.loss, ctx.options
+        if torch.is_grad_enabled() or not is_plain(grad):
+            found = None
+        elif found is None or torch._C._autograd._get_current_graph_task_keep_graph() or grad.item() != 1:
+            found = loss.gradient(grad, *tensors, *options)
+        return None, *loss.derivative(grad, *tensors, *options, found=found), *[None] * len(options)
+
+
+cross_entropy = _Loss(
+    "cross_entropy",
+    ["weight"],
+    "int ignored, float smoothing, ",
+    _loss_kernels.cross_entropy,
+    formulas.cross_entropy,
+    lambda shape: shape[:1] + shape[2:],
 )
-binary_cross_entropy = _loss_operator("binary_cross_entropy", "", _binary, F.binary_cross_entropy_with_logits)
+binary_cross_entropy = _Loss(
+    "binary_cross_entropy",
+    ["weight", "pos_weight"],
+    "",
+    _loss_kernels.binary_cross_entropy,
+    formulas.binary_cross_entropy,
+    tuple,
+)
