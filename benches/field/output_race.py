@@ -26,6 +26,7 @@ CASES = (
     ((1024, 1024), 0),
     ((4, 21, 1600), 1),
 )
+OPTION_SHAPES = (13_107, 10), (131, 1000), (128, 50_257), (4, 21, 1600)
 TURN_NS = 3_000_000
 INTRODUCTION = """\
 Times are ns per logit, in f32 on one thread, for logits from N(0, 3²): the best call of each library, taken in turns,
@@ -33,6 +34,10 @@ with its fixed cost left in. `nonlin.torch` and PyTorch allocate their results. 
 rten write to one buffer. Each ratio is to the form of nonlin that does the same. Results are checked first."""
 
 Calls = Mapping[str, Callable[[], Any] | None]
+
+
+def _spelled(shape: tuple[int, ...]) -> str:
+    return " × ".join(f"{size:,}" for size in shape)
 
 
 def _row(title: str, elements: int, calls: Calls, rounds: int) -> list[str]:
@@ -86,6 +91,27 @@ def _loss(is_binary: bool, with_gradient: bool, x: Tensor, axis: int) -> Calls:
     return _checked(calls, y, run(F, x.double(), targets.double() if is_binary else targets))
 
 
+def _with_options(x: Tensor) -> Iterator[tuple[str, Calls]]:
+    """Each option's loss and its gradient."""
+    labels, weight = torch.randint_like(x[:, 0], x.shape[1], dtype=torch.int64), torch.rand(x.shape[1])
+    entropy, binary = "cross_entropy", "binary_cross_entropy_with_logits"
+    cases: dict[str, tuple[str, Tensor, dict[str, Any]]] = {
+        "class weights": (entropy, labels, {"weight": weight}),
+        "label smoothing": (entropy, labels, {"label_smoothing": 0.1}),
+        "soft targets": (entropy, torch.randn_like(x).softmax(1), {}),
+        "no reduction": (entropy, labels, {"reduction": "none"}),
+        "binary, `pos_weight`": (binary, torch.rand_like(x), {"pos_weight": torch.rand(x.shape[-1])}),
+        "binary, no reduction": (binary, torch.rand_like(x), {"reduction": "none"}),
+    }
+
+    def run(library: Any, name: str, targets: Tensor, options: dict[str, Any]) -> Tensor:
+        return torch.autograd.grad(getattr(library, name)(x, targets, **options).sum(), x)[0]
+
+    for title, case in cases.items():
+        calls = {"nonlin.torch": partial(run, nt, *case), "PyTorch": partial(run, F, *case)}
+        yield title, _checked(calls, torch.empty(()), run(F, *case).double())
+
+
 def sections(peers: Path, quick: bool) -> Iterator[str]:
     torch.set_num_threads(1)
     nonlin.set_num_threads(1)
@@ -104,8 +130,15 @@ def sections(peers: Path, quick: bool) -> Iterator[str]:
         rows = []
         for shape, axis in CASES[6:9] if "Binary" in title else CASES:
             x = torch.randn(shape) * 3
-            calls, case = calls_for(x, axis), " × ".join(f"{size:,}" for size in shape)
+            calls, case = calls_for(x, axis), _spelled(shape)
             case += "" if axis == len(shape) - 1 else f", axis {axis}"
             rows.append(_row(case, x.numel(), calls, 1 if quick else 7))
         yield f"### {title}"
         yield tables.table(["logits", *calls], rows)
+    yield "### Losses with options, and their gradients"
+    rows = []
+    for shape in OPTION_SHAPES:
+        x = (torch.randn(shape) * 3).requires_grad_()
+        for option, calls in _with_options(x):
+            rows.append(_row(f"{_spelled(shape)}, {option}", x.numel(), calls, 1 if quick else 7))
+    yield tables.table(["logits", "nonlin.torch", "PyTorch"], rows)

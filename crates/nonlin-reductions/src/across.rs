@@ -3,134 +3,179 @@
 //! Each line's terms are added in the very order in which [`Along`](crate::walk::Along) would add them, so that its
 //! bits do not depend on how it lies, or on how many lie beside it.
 
-use std::ops::Range;
-
-use nonlin_kernels::simd::{Access, Block, Unit};
-use nonlin_kernels::{Element, Lanes};
+use nonlin_kernels::Element;
+use nonlin_kernels::simd::{Access, Block, Places, Unit};
 
 use crate::stage::{Gathers, Line, Settings, Stage};
-use crate::walk::{Arrays, LONG, RUN, SHORT, STORE, Totals, Walk, cut};
+use crate::walk::{Arrays, LONG, LONGEST_BLOCK, RUN, SHORT, STORE, Totals, Walk, cut};
 
 /// The most lines that lie side by side in one walk.
 pub(crate) const BAND: usize = 512;
 
+/// A block's worth of neighbouring lines.
+struct Group<U: Unit> {
+    line: Line<U>,
+    totals: Totals<U>,
+    start: usize,
+    places: Places,
+}
+
 /// Memory is read a few rows at a time, from one side to the other.
 pub(crate) struct Across<U: Unit> {
-    blocks: Vec<(Line<U>, Totals<U>)>,
-    /// The sums and counts that wait for their partners, for each level of the tree and each block.
+    groups: Vec<Group<U>>,
+    /// The sums and counts that wait for their partners, for each group and each level of the tree.
     waiting: Vec<[Block<U>; 2]>,
     /// A *strand* is the elements of a line that one lane would get on a walk along it.
     strands: usize,
-    columns: usize,
+    /// The strand at each leaf of the tree that sums them.
+    leaves: [u8; LONGEST_BLOCK],
     len: usize,
     stride: usize,
 }
 
 impl<U: Unit> Across<U> {
-    /// For at least a register's worth of `columns`.
+    /// For at least a register's worth of `columns`. A walk along them would have registers of `lanes`.
     #[inline(always)]
-    pub fn new(line: Line<U>, columns: usize, len: usize, stride: usize) -> Self {
+    pub fn new<E: Element>(line: Line<U>, lanes: usize, columns: usize, len: usize, stride: usize) -> Self
+    where
+        U: Access<E>,
+    {
         let (zero, count) = (line.top, columns.div_ceil(Block::<U>::LEN));
-        let strands = match len {
-            ..SHORT => 1,
-            SHORT..LONG => Block::<U>::REGISTER,
-            LONG.. => Block::<U>::LEN,
+        let (registers, lanes) = match len {
+            ..SHORT => (1, 1),
+            SHORT..LONG => (1, lanes),
+            LONG.. => (4, lanes),
         };
-        let blocks = vec![(line, Totals { total: zero, error: zero, count: zero }); count];
-        Self {
-            blocks,
-            waiting: vec![[zero; 2]; strands.ilog2() as usize * count],
-            strands,
-            columns,
-            len,
-            stride,
+        let (strands, leaves) = (registers * lanes, leaves(registers, lanes, if U::WIDE { 2 } else { 4 }));
+        let mut groups = Vec::with_capacity(count);
+        for index in 0..count {
+            let block = cut(columns, Block::<U>::LEN, Block::<U>::REGISTER, index);
+            let totals = Totals { total: zero, error: zero, count: zero };
+            groups.push(Group { line, totals, start: block.start, places: U::places(block.len()) });
+        }
+        let waiting = vec![[zero; 2]; strands.ilog2() as usize * count];
+        Self { groups, waiting, strands, leaves, len, stride }
+    }
+
+    /// A sweep whose order does not matter, or whose lines are summed in order.
+    #[inline(always)]
+    unsafe fn in_order<S: Stage, E: Element>(&mut self, arrays: Arrays<E>, settings: &Settings)
+    where
+        U: Access<E>,
+    {
+        // Rows at such a stride share their cache sets, which cannot hold a whole run of both arrays.
+        let collides = (self.stride * size_of::<E>()).is_multiple_of(2048);
+        let run = if const { matches!(S::GATHERS, Gathers::Nothing) } && collides { RUN / 2 } else { RUN };
+        let mut row = 0;
+        while row < self.len {
+            let steps = run.min(self.len - row);
+            for Group { line, totals, start, places } in &mut self.groups {
+                if row == 0 {
+                    *totals = Totals::new::<S>(line.top);
+                }
+                let (arrays, places) = (arrays.skip(row * self.stride + *start), from_zero(*places));
+                // SAFETY: see the walk module. A short block's registers overlap one another, and nothing else.
+                unsafe { totals.run::<S, E>(line, arrays, places, [steps, self.stride]) }
+                if row + steps == self.len && const { !matches!(S::GATHERS, Gathers::Nothing) } {
+                    S::finish(line, totals.total, totals.count, settings);
+                }
+            }
+            row += steps;
         }
     }
 
+    /// A sweep that sums each strand, and those sums in pairs.
     #[inline(always)]
-    fn block(columns: usize, index: usize) -> Range<usize> {
-        cut(columns, Block::<U>::LEN, Block::<U>::REGISTER, index)
-    }
-
-    /// The strand at a leaf of the tree of sums. That adds neighbouring registers, then the halves of the one that
-    /// is left until it has 128 bits, and then neighbouring lanes, as `reduce_sum` does on every platform.
-    #[inline(always)]
-    fn strand(strands: usize, leaf: usize) -> usize {
-        let (lanes, in_128_bits) = (Block::<U>::REGISTER.min(strands), if U::WIDE { 2 } else { 4 });
-        let registers = strands / lanes;
-        let (mut strand, mut rest, mut half) = (leaf % registers * lanes, leaf / registers, lanes / 2);
-        while half >= in_128_bits {
-            (strand, rest, half) = (strand + rest % 2 * half, rest / 2, half / 2);
-        }
-        strand + rest
-    }
-}
-
-impl<U: Access<E>, E: Element> Walk<E> for Across<U> {
-    #[inline(always)]
-    unsafe fn sweep<S: Stage>(&mut self, arrays: Arrays<E>, settings: &Settings) {
-        let (sums, counts) = const {
-            (
-                matches!(S::GATHERS, Gathers::Sum | Gathers::SumAndCount),
-                matches!(S::GATHERS, Gathers::SumAndCount),
-            )
-        };
-        let (len, stride, columns, blocks) = (self.len, self.stride, self.columns, self.blocks.len());
-        let strands = if sums { self.strands } else { 1 };
-        let steps = if strands == 1 { len } else { (len - 1) / strands };
-        for leaf in 0..strands {
-            let (strand, level) = (Self::strand(strands, leaf), leaf.trailing_ones() as usize);
+    unsafe fn by_strands<S: Stage, E: Element>(&mut self, arrays: Arrays<E>, settings: &Settings)
+    where
+        U: Access<E>,
+    {
+        let (len, stride, strands) = (self.len, self.stride, self.strands);
+        let (steps, levels) = ((len - 1) >> strands.ilog2(), strands.ilog2() as usize);
+        let counts = const { matches!(S::GATHERS, Gathers::SumAndCount) };
+        for (leaf, &strand) in self.leaves[..strands].iter().enumerate() {
             // Its element of the step that ends with the line, which counts unless another step has it.
-            let last_row = len - strands + strand;
+            let (last_row, level) = (len - strands + usize::from(strand), leaf.trailing_ones() as usize);
             let mut done = 0;
             while done < steps {
-                let (row, run) = (strand + done * strands, RUN.min(steps - done));
-                for (index, (line, kept)) in self.blocks.iter_mut().enumerate() {
-                    let block = Self::block(columns, index);
-                    let (arrays, places) = (arrays.skip(block.start), U::places(block.len()));
+                let (row, run) = (usize::from(strand) + done * strands, RUN.min(steps - done));
+                let groups = self.groups.iter_mut().zip(self.waiting.chunks_exact_mut(levels));
+                for (Group { line, totals: kept, start, places }, waiting) in groups {
+                    let (arrays, places) = (arrays.skip(*start), from_zero(*places));
                     let mut totals = if done == 0 { Totals::new::<S>(line.top) } else { *kept };
-                    // SAFETY: see the walk module. A short block's registers overlap one another, and nothing else.
+                    // SAFETY: as for a sweep in order.
                     unsafe {
-                        if sums && done == 0 && last_row >= steps * strands {
+                        if done == 0 && last_row >= steps * strands {
                             let last = arrays.skip(last_row * stride).step::<S, U>(line, places);
                             arrays.skip(last_row * stride).store::<S, U>(places, last.out);
                             (totals.total, totals.count) = (last.term, last.count);
                         }
                         totals.run::<S, E>(line, arrays.skip(row * stride), places, [run, strands * stride]);
                     }
-                    if const { matches!(S::GATHERS, Gathers::Nothing) } {
-                        continue;
-                    } else if done + run < steps {
+                    if done + run < steps {
                         *kept = totals;
                         continue;
                     }
-                    let (mut total, mut count) =
-                        (totals.total, if counts { totals.count } else { line.top.splat(0.0) });
-                    for below in 0..level {
-                        let partner = &self.waiting[below * blocks + index];
+                    let Totals { mut total, mut count, .. } = totals;
+                    for partner in &waiting[..level] {
                         (total, count) =
                             (partner[0] + total, if counts { partner[1] + count } else { count });
                     }
-                    if leaf + 1 == strands {
-                        S::finish(line, total, count, settings);
-                    } else {
-                        self.waiting[level * blocks + index] = [total, count];
+                    match waiting.get_mut(level) {
+                        Some(place) if counts => *place = [total, count],
+                        Some(place) => place[0] = total,
+                        None => S::finish(line, total, count, settings),
                     }
                 }
                 done += run;
             }
         }
     }
+}
+
+/// The same places, with the compiler told where the first is.
+#[inline(always)]
+fn from_zero(Places([_, second, third, fourth]): Places) -> Places {
+    Places([0, second, third, fourth])
+}
+
+/// The lane at each leaf of the tree of sums along a line. That adds neighbouring registers, then the halves of the
+/// one that is left until it has 128 bits, and then neighbouring lanes, as `reduce_sum` does on every platform.
+fn leaves(registers: usize, lanes: usize, in_128_bits: usize) -> [u8; LONGEST_BLOCK] {
+    let (mut leaves, mut filled) = ([0; LONGEST_BLOCK], 1);
+    let mut add_level = |distance: usize| {
+        let (low, high) = leaves.split_at_mut(filled);
+        high.iter_mut().zip(low).for_each(|(high, low)| *high = *low + distance as u8);
+        filled *= 2;
+    };
+    let in_128_bits = in_128_bits.min(lanes);
+    (0..registers.ilog2()).for_each(|level| add_level(lanes << level));
+    (in_128_bits.ilog2()..lanes.ilog2()).rev().for_each(|level| add_level(1 << level));
+    (0..in_128_bits.ilog2()).for_each(|level| add_level(1 << level));
+    leaves
+}
+
+impl<U: Access<E>, E: Element> Walk<E> for Across<U> {
+    #[inline(always)]
+    unsafe fn sweep<S: Stage>(&mut self, arrays: Arrays<E>, settings: &Settings) {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            if const { matches!(S::GATHERS, Gathers::Sum | Gathers::SumAndCount) } && self.strands > 1 {
+                self.by_strands::<S, E>(arrays, settings)
+            } else {
+                self.in_order::<S, E>(arrays, settings)
+            }
+        }
+    }
 
     #[inline(always)]
     unsafe fn summarize(&self, to: *mut E, stride: usize) {
-        for (index, (line, _)) in self.blocks.iter().enumerate() {
-            let block = Self::block(self.columns, index);
-            for (array, found) in [line.top, line.sum, line.log_sum].into_iter().enumerate() {
-                // SAFETY: the caller vouches for `to`.
-                unsafe {
-                    U::store(to.add(array * stride + block.start), U::places(block.len()), found, STORE)
-                }
+        for Group { line, start, places, .. } in &self.groups {
+            // SAFETY: the caller vouches for `to`.
+            unsafe {
+                U::store(to.add(*start), *places, line.top, STORE);
+                U::store(to.add(stride + start), *places, line.sum, STORE);
+                U::store(to.add(2 * stride + start), *places, line.log_sum, STORE);
             }
         }
     }

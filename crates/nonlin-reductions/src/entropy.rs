@@ -2,7 +2,13 @@
 
 use std::slice;
 
+use fearless_simd::Simd;
+use nonlin_kernels::simd::portable::Portable;
+use nonlin_kernels::simd::{self, Unit};
+use nonlin_kernels::{Isa, Supported};
+
 use crate::native::{Arithmetic, Code, Lines};
+use crate::tally::on_isa;
 use crate::walk::Arrays;
 use crate::{Operation, Settings};
 
@@ -20,6 +26,10 @@ pub struct Entropy<'a> {
     /// A factor for each line's loss.
     pub line_weights: &'a [f64],
 }
+
+/// [`Entropy::run`] for one type.
+pub(crate) type Entry<A> =
+    unsafe fn(Entropy<'_>, (Supported, Operation, &Settings), (&Lines<A>, usize), &mut [f64]) -> f64;
 
 impl Entropy<'_> {
     /// The operation that finds this loss.
@@ -71,11 +81,12 @@ impl Entropy<'_> {
     /// As for [`Code::run`].
     pub(crate) unsafe fn run<A: Arithmetic>(
         self,
-        (code, operation, settings): (&Code<A>, Operation, &Settings),
+        (isa, operation, settings): (Supported, Operation, &Settings),
         (lines, count): (&Lines<A>, usize),
         losses: &mut [f64],
     ) -> f64 {
         assert!(count <= lines.count() && (lines.columns == lines.stride || !self.needs_dense_lines()));
+        let code = A::code(isa);
         let (sweeps, mut total) = ((code, operation, settings), 0.0);
         let mut record = |line, loss| {
             total += loss;
@@ -86,21 +97,24 @@ impl Entropy<'_> {
         // SAFETY: passed on from the caller, and the masses lie as the lines do.
         unsafe {
             if operation.is_soft() {
-                let masses = self.needs_dense_lines().then(|| self.masses(lines));
+                let masses = self.needs_dense_lines().then(|| self.masses(lines, isa));
                 let second = masses.as_deref().map_or(lines.arrays.second, <[A]>::as_ptr);
                 let lines = Lines { arrays: Arrays { second, ..lines.arrays }, ..*lines };
                 let found = &code.run(operation, &lines, settings)[2 * lines.count()..][..count];
                 found.iter().enumerate().for_each(|(line, loss)| record(line, loss.to_f64()));
             } else if self.is_weighted() {
-                let weights = self.label_weights();
+                let mut weights = vec![A::default(); count];
                 self.against_labels(sweeps, lines, |line, loss| {
-                    record(line, if weights[line] == 0.0 { 0.0 } else { weights[line] * loss })
+                    let weight = self.weight_of(line);
+                    weights[line] = A::from_f64(weight);
+                    record(line, if weight == 0.0 { 0.0 } else { weight * loss })
                 });
                 if operation.writes() {
                     scale_lines(
                         lines,
                         slice::from_raw_parts_mut(lines.arrays.out, lines.elements()),
                         &weights,
+                        isa,
                     );
                 }
             } else {
@@ -152,19 +166,18 @@ impl Entropy<'_> {
         }
     }
 
-    /// Each line's weight times that of its label.
-    fn label_weights(self) -> Vec<f64> {
+    /// A line's weight times that of its label.
+    #[inline(always)]
+    fn weight_of(self, line: usize) -> f64 {
         let weight = |weights: &[f64], index: usize| weights.get(index).copied().unwrap_or(1.0);
-        let both =
-            |(line, &label)| weight(self.line_weights, line) * weight(self.class_weights, label as usize);
-        self.labels.iter().enumerate().map(both).collect()
+        weight(self.line_weights, line) * weight(self.class_weights, self.labels[line] as usize)
     }
 
     /// What multiplies each −ln p: its target, smoothed and weighted.
     ///
     /// # Safety
     /// The lines are dense, and without labels their second array is valid.
-    unsafe fn masses<A: Arithmetic>(self, lines: &Lines<A>) -> Vec<A> {
+    unsafe fn masses<A: Arithmetic>(self, lines: &Lines<A>, isa: Supported) -> Vec<A> {
         let [kept, spread] = [1.0 - self.smoothing, self.smoothing / lines.len as f64].map(A::from_f64);
         let mut masses: Vec<A> = if self.labels.is_empty() {
             // SAFETY: passed on from the caller.
@@ -178,23 +191,26 @@ impl Entropy<'_> {
             None => (0..lines.len).for_each(|class| masses[start + class * lines.stride] = A::default()),
         });
         if !self.class_weights.is_empty() {
-            let weights = narrowed::<A>(self.class_weights);
-            for plane in masses.chunks_mut(lines.len * lines.stride) {
+            let weights = narrowed(self.class_weights, isa);
+            on_isa!(isa, |_simd| for plane in masses.chunks_mut(lines.len * lines.stride) {
                 scale_rows(plane, lines.stride, &weights);
-            }
+            });
         }
         if !self.line_weights.is_empty() {
-            scale_lines(lines, &mut masses, self.line_weights);
+            scale_lines(lines, &mut masses, &narrowed(self.line_weights, isa), isa);
         }
         masses
     }
 }
 
-fn narrowed<A: Arithmetic>(weights: &[f64]) -> Vec<A> {
-    weights.iter().map(|&weight| A::from_f64(weight)).collect()
+fn narrowed<A: Arithmetic>(weights: &[f64], isa: Supported) -> Vec<A> {
+    let mut narrow = vec![A::default(); weights.len()];
+    on_isa!(isa, |_simd| A::narrow(weights, &mut narrow));
+    narrow
 }
 
 /// Multiplies each row of `width` numbers by its weight. A weight of zero gives zeros, even from NaN.
+#[inline(always)]
 fn scale_rows<A: Arithmetic>(numbers: &mut [A], width: usize, weights: &[A]) {
     let scale = |number: &mut A, weight: A| {
         *number = if weight == A::default() { A::default() } else { *number * weight }
@@ -208,12 +224,16 @@ fn scale_rows<A: Arithmetic>(numbers: &mut [A], width: usize, weights: &[A]) {
 }
 
 /// Likewise for the first lines of a dense array.
-fn scale_lines<A: Arithmetic>(lines: &Lines<A>, numbers: &mut [A], weights: &[f64]) {
-    let weights = narrowed::<A>(weights);
-    if lines.stride == 1 {
-        return scale_rows(numbers, lines.len, &weights);
-    }
-    for (plane, weights) in numbers.chunks_mut(lines.len * lines.stride).zip(weights.chunks(lines.stride)) {
-        plane.chunks_mut(lines.stride).for_each(|row| scale_rows(row, 1, weights));
-    }
+fn scale_lines<A: Arithmetic>(lines: &Lines<A>, numbers: &mut [A], weights: &[A], isa: Supported) {
+    on_isa!(isa, |_simd| {
+        if lines.stride == 1 {
+            return scale_rows(numbers, lines.len, weights);
+        }
+        for (plane, weights) in numbers.chunks_mut(lines.len * lines.stride).zip(weights.chunks(lines.stride))
+        {
+            for row in plane.chunks_mut(lines.stride) {
+                scale_rows(row, 1, weights);
+            }
+        }
+    })
 }

@@ -8,7 +8,7 @@ use nonlin_tiles::Engine;
 
 use crate::across::BAND;
 use crate::grid::copy_grid;
-use crate::native::{Arithmetic, Code, Lines};
+use crate::native::{Arithmetic, Lines};
 use crate::walk::{Arrays, SHORT, cut};
 use crate::{Entropy, Operation, Settings};
 
@@ -125,15 +125,14 @@ impl<'a, E: Element> Job<'a, E> {
 
     fn run_in<A: Arithmetic>(self, settings: &Settings, isa: Supported) -> f64 {
         let Lines { arrays, planes, len, stride, columns } = self.lines;
-        let code = A::code(isa);
-        if (stride == 1 && len < SHORT) || (stride > 1 && columns < code.lanes) {
+        if (stride == 1 && len < SHORT) || (stride > 1 && columns < A::code(isa).fewest_columns) {
             return self.run_rearranged::<A>(settings, isa);
         }
         if E::DTYPE == A::DTYPE && (columns == stride || !self.entropy.needs_dense_lines()) {
-            let arrays =
+            let arrays: Arrays<A> =
                 Arrays { first: arrays.first.cast(), second: arrays.second.cast(), out: arrays.out.cast() };
             // SAFETY: the types are the same, and a job's arrays are valid over its lines.
-            return unsafe { self.finish(code, &Lines { arrays, planes, len, stride, columns }, settings) };
+            return unsafe { self.finish(isa, &Lines { arrays, planes, len, stride, columns }, settings) };
         }
         let (engine, elements) = (Engine::new(isa), planes * len * columns);
         let shape = if columns == stride { [1, elements] } else { [planes * len, columns] };
@@ -146,7 +145,7 @@ impl<'a, E: Element> Job<'a, E> {
             }
             let lines =
                 Lines { arrays: Self::over(&mut copies, elements), planes, len, stride: columns, columns };
-            let loss = self.finish(code, &lines, settings);
+            let loss = self.finish(isa, &lines, settings);
             if self.operation.writes() {
                 copy_grid(engine, shape, (copies.as_ptr(), dense), (arrays.out, strides));
             }
@@ -161,30 +160,25 @@ impl<'a, E: Element> Job<'a, E> {
         // An odd number of cache lines keeps a plane's rows from competing for the same sets.
         let width = if is_long { count } else { (count.div_ceil(MOST_LANES) | 1) * MOST_LANES };
         let [between_lines, between_elements] = if is_long { [len, 1] } else { [1, width] };
-        // A grid is one plane, or if those are narrow, one column's line from each plane.
-        let by_plane = columns >= planes.min(MOST_LANES / 2) && columns > 1;
-        let (planes, columns) =
-            ((planes, len * stride, columns * between_lines), (columns, 1, between_lines));
-        let ((grids, next, next_in_copy), (rows, across, across_in_copy)) =
-            if by_plane { (planes, columns) } else { (columns, planes) };
-        let (shape, strides, in_copy) = ([rows, len], [across, stride], [across_in_copy, between_elements]);
-        let engine = Engine::for_width(isa, if by_plane { rows.min(len) } else { len });
+        // A grid has one column's line from each plane.
+        let (strides, in_copy) = ([len * stride, stride], [columns * between_lines, between_elements]);
+        let engine = Engine::for_width(isa, len);
         let mut copies = self.copies::<A>(width * len);
         // SAFETY: the grids are the job's lines, and each copy has room for them.
         unsafe {
             for (copy, from) in copies.chunks_mut(width * len).zip([arrays.first, arrays.second]) {
-                for grid in 0..grids {
-                    let to = copy.as_mut_ptr().add(grid * next_in_copy);
-                    copy_grid(engine, shape, (from.add(grid * next), strides), (to, in_copy));
+                for column in 0..columns {
+                    let to = copy.as_mut_ptr().add(column * between_lines);
+                    copy_grid(engine, [planes, len], (from.add(column), strides), (to, in_copy));
                 }
             }
             let (count, across) = if is_long { (count, 1) } else { (1, width) };
             let copied = Self::over(&mut copies, width * len);
             let lines = Lines { arrays: copied, planes: count, len, stride: across, columns: across };
-            let loss = self.finish(A::code(isa), &lines, settings);
-            for grid in (0..grids).filter(|_| self.operation.writes()) {
-                let from = copied.first.add(grid * next_in_copy);
-                copy_grid(engine, shape, (from, in_copy), (arrays.out.add(grid * next), strides));
+            let loss = self.finish(isa, &lines, settings);
+            for column in (0..columns).filter(|_| self.operation.writes()) {
+                let from = copied.first.add(column * between_lines);
+                copy_grid(engine, [planes, len], (from, in_copy), (arrays.out.add(column), strides));
             }
             loss
         }
@@ -202,9 +196,9 @@ impl<'a, E: Element> Job<'a, E> {
     }
 
     /// # Safety
-    /// As for [`Code::run`], and the first lines are the job's.
-    unsafe fn finish<A: Arithmetic>(&self, code: &Code<A>, lines: &Lines<A>, settings: &Settings) -> f64 {
-        let count = self.lines.count();
+    /// As for [`Code::run`](crate::native::Code::run), and the first lines are the job's.
+    unsafe fn finish<A: Arithmetic>(&self, isa: Supported, lines: &Lines<A>, settings: &Settings) -> f64 {
+        let (code, count) = (A::code(isa), self.lines.count());
         // SAFETY: passed on from the caller, and the job has the places of its own lines' losses to itself.
         unsafe {
             if !self.operation.is_loss() {
@@ -213,7 +207,7 @@ impl<'a, E: Element> Job<'a, E> {
             }
             let losses =
                 if self.losses.is_null() { &mut [] } else { slice::from_raw_parts_mut(self.losses, count) };
-            self.entropy.run((code, self.operation, settings), (lines, count), losses)
+            (code.entropy)(self.entropy, (isa, self.operation, settings), (lines, count), losses)
         }
     }
 }

@@ -11,6 +11,8 @@ pub mod bytes;
 mod entropy;
 mod grid;
 mod job;
+#[cfg(target_arch = "x86_64")]
+mod narrow;
 mod native;
 mod stage;
 pub mod tally;

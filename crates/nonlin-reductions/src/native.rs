@@ -9,8 +9,8 @@ use nonlin_kernels::{Dtype, Element, Isa, Supported};
 
 use crate::across::Across;
 use crate::stage::*;
-use crate::walk::{Along, Arrays, LONG, LONGEST_BLOCK, Walk};
-use crate::{binary, terms};
+use crate::walk::{Along, Arrays, LONG, LONGEST_BLOCK, SHORT, Walk};
+use crate::{binary, entropy, terms};
 
 /// What to do with each line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -111,6 +111,7 @@ unsafe fn sweeps<E: Element, const OPERATION: usize>(
 const SHORT_LINES: u8 = 0;
 const LONG_LINES: u8 = 1;
 const COLUMNS: u8 = 2;
+const FEW_COLUMNS: u8 = 3;
 
 #[inline(always)]
 unsafe fn along<U: Access<E>, E: Element, const OPERATION: usize, const IS_LONG: bool>(
@@ -138,6 +139,7 @@ unsafe fn compiled<U: Access<E>, E: Element, const OPERATION: usize, const WAY: 
     lines: &Lines<E>,
     settings: &Settings,
     summaries: *mut E,
+    lanes: usize,
 ) {
     let (lines, settings) = (&{ *lines }, &{ *settings });
     let numbers: [E; LONGEST_BLOCK] = std::array::from_fn(|index| E::from_f64(index as f64));
@@ -164,7 +166,7 @@ unsafe fn compiled<U: Access<E>, E: Element, const OPERATION: usize, const WAY: 
                         summaries,
                     );
                 } else {
-                    let mut walk = Across::new(line, lines.columns, lines.len, lines.stride);
+                    let mut walk = Across::new::<E>(line, lanes, lines.columns, lines.len, lines.stride);
                     for plane in 0..lines.planes {
                         sweeps::<E, OPERATION>(
                             &mut walk,
@@ -181,28 +183,36 @@ unsafe fn compiled<U: Access<E>, E: Element, const OPERATION: usize, const WAY: 
     }
 }
 
-type Entry<E> = unsafe fn(&Lines<E>, &Settings, *mut E);
+/// The last argument is the lanes in the instruction set's widest register.
+type Entry<E> = unsafe fn(&Lines<E>, &Settings, *mut E, usize);
 
 /// An instruction set's code for one type.
 pub(crate) struct Code<E> {
-    /// The shortest line that it can go along, and the fewest that it can go across.
-    pub lanes: usize,
-    entries: [[Entry<E>; 3]; 8],
+    lanes: usize,
+    /// The fewest lines that it can go across.
+    pub fewest_columns: usize,
+    entries: [[Entry<E>; 4]; 8],
     /// By whether there are weights, and whether there is a gradient.
     pub binary: [[binary::Entry<E>; 2]; 2],
+    pub entropy: entropy::Entry<E>,
 }
 
-const fn code<U: Access<E>, E: Element>() -> Code<E> {
+/// `Narrow` may have fewer lanes than `U`, but gives the same bits in each.
+const fn code<U: Access<E>, Narrow: Access<E>, E: Arithmetic>() -> Code<E> {
     macro_rules! entries {
         ($($operation:literal)*) => {[$([
             compiled::<U, E, $operation, SHORT_LINES>,
             compiled::<U, E, $operation, LONG_LINES>,
             compiled::<U, E, $operation, COLUMNS>,
+            compiled::<Narrow, E, $operation, COLUMNS>,
         ]),*]};
     }
     Code {
         lanes: Block::<U>::REGISTER,
+        fewest_columns: Block::<Narrow>::REGISTER,
         entries: entries!(0 1 2 3 4 5 6 7),
+        // SAFETY: passed on from the entry's caller.
+        entropy: |entropy, sweeps, lines, losses| unsafe { entropy.run(sweeps, lines, losses) },
         binary: [
             [binary::compiled::<U, E, false, false>, binary::compiled::<U, E, false, true>],
             [binary::compiled::<U, E, true, false>, binary::compiled::<U, E, true, true>],
@@ -212,33 +222,34 @@ const fn code<U: Access<E>, E: Element>() -> Code<E> {
 
 /// A type that the arithmetic runs in.
 pub(crate) trait Arithmetic: terms::Arithmetic + Add<Output = Self> + Mul<Output = Self> {
-    /// The code for this instruction set. A narrower one's would give other bits, so it never stands in.
+    /// The code for this instruction set.
     fn code(isa: Supported) -> &'static Code<Self>;
 }
 
 macro_rules! arithmetic {
-    ($type:ty, $avx512:ident, $avx2:ident, $neon:ident) => {
+    ($type:ty, $avx512:ident, $half_avx512:ty, $avx2:ident, $neon:ident) => {
         impl Arithmetic for $type {
             // Inlined, it would have every loop compiled again in the calling crate.
             #[inline(never)]
             fn code(isa: Supported) -> &'static Code<Self> {
                 use nonlin_kernels::simd;
+                type Plain = Portable<{ matches!(<$type>::DTYPE, Dtype::F64) }>;
                 match isa.isa() {
                     #[cfg(target_arch = "x86_64")]
-                    Isa::Avx512 => const { &code::<simd::x86::$avx512, Self>() },
+                    Isa::Avx512 => const { &code::<simd::x86::$avx512, $half_avx512, Self>() },
                     #[cfg(target_arch = "x86_64")]
-                    Isa::Avx2 => const { &code::<simd::x86::$avx2, Self>() },
+                    Isa::Avx2 => const { &code::<simd::x86::$avx2, simd::x86::$avx2, Self>() },
                     #[cfg(all(target_arch = "aarch64", target_endian = "little"))]
-                    Isa::Neon => const { &code::<simd::neon::$neon, Self>() },
-                    _ => const { &code::<Portable<{ matches!(<$type>::DTYPE, Dtype::F64) }>, Self>() },
+                    Isa::Neon => const { &code::<simd::neon::$neon, simd::neon::$neon, Self>() },
+                    _ => const { &code::<Plain, Plain, Self>() },
                 }
             }
         }
     };
 }
 
-arithmetic!(f32, Avx512F32, Avx2F32, NeonF32);
-arithmetic!(f64, Avx512F64, Avx2F64, NeonF64);
+arithmetic!(f32, Avx512F32, crate::narrow::HalfAvx512F32, Avx2F32, NeonF32);
+arithmetic!(f64, Avx512F64, simd::x86::Avx2F64, Avx2F64, NeonF64);
 
 impl<E: Element> Code<E> {
     /// For a loss, returns each line's top, then each one's sum, then each one's logarithm of that, or
@@ -247,9 +258,9 @@ impl<E: Element> Code<E> {
     /// # Safety
     /// The operation's arrays are valid over the lines, and the output overlaps an input only by being the same.
     pub unsafe fn run(&self, operation: Operation, lines: &Lines<E>, settings: &Settings) -> Vec<E> {
-        assert!(self.lanes <= if lines.stride == 1 { lines.len } else { lines.columns });
+        assert!(if lines.stride == 1 { lines.len >= SHORT } else { lines.columns >= self.fewest_columns });
         let way = if lines.stride > 1 {
-            COLUMNS
+            if lines.columns < self.lanes { FEW_COLUMNS } else { COLUMNS }
         } else if lines.len < LONG {
             SHORT_LINES
         } else {
@@ -257,7 +268,14 @@ impl<E: Element> Code<E> {
         };
         let mut summaries = vec![E::default(); if operation.is_loss() { 3 * lines.count() } else { 0 }];
         // SAFETY: passed on from the caller, and the code came from a supported instruction set.
-        unsafe { self.entries[operation as usize][usize::from(way)](lines, settings, summaries.as_mut_ptr()) }
+        unsafe {
+            self.entries[operation as usize][usize::from(way)](
+                lines,
+                settings,
+                summaries.as_mut_ptr(),
+                self.lanes,
+            )
+        }
         summaries
     }
 }

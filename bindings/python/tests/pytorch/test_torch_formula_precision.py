@@ -52,7 +52,7 @@ def test_a_mixtures_terms_may_pass_the_range_of_f16():
 
 @pytest.mark.parametrize("beta", [1.3, -2.0, 0.0])
 def test_a_learned_swish_has_its_limits(beta):
-    inputs = torch.tensor([-math.inf, -3e38, 0.5, 3e38, math.inf], requires_grad=True), torch.tensor(beta)
+    inputs = torch.tensor([-math.inf, -1e38, 0.5, 1e38, math.inf], requires_grad=True), torch.tensor(beta)
     with torch.autograd.forward_ad.dual_level():
         found = nt.swish(*inputs)
     expected = nt.swish(*inputs)

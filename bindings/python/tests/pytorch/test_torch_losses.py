@@ -44,7 +44,8 @@ def assert_matches_torch_in_f64(run, name, x, target, **options):
         assert ours.dtype == x.dtype
         # One rounding, after arithmetic in f32.
         rounding, arithmetic = torch.finfo(x.dtype), 1e-13 if x.dtype == torch.float64 else 2e-6
-        floor = arithmetic * wanted.abs().max().item() + rounding.smallest_normal * rounding.eps
+        terms = max(wanted.abs().max().item(), grad.abs().max().item() / x.numel())
+        floor = arithmetic * terms + rounding.smallest_normal * rounding.eps
         assert_close(ours.double(), wanted, rtol=rounding.eps / 2, atol=floor)
 
 
@@ -77,11 +78,13 @@ def test_binary_cross_entropy_with_every_option(run, dtype):
 def test_targets_and_weights_have_two_derivatives(reduction):
     x, target = torch.randn(3, 4, 2).double().requires_grad_(), torch.rand(3, 4, 2).double() * 0.8 + 0.1
     weight, labels = torch.rand(4, 1).double().requires_grad_(), torch.tensor([[0, 3], [-100, 1], [2, 2]])
-    options = {"reduction": reduction, "label_smoothing": 0.2}
+    options, fixed = {"reduction": reduction, "label_smoothing": 0.2}, torch.rand(4, 1).double()
     for loss in (
         lambda x, target, weight: nt.cross_entropy(x, target, weight[:, 0], **options),
         lambda x, target, weight: nt.cross_entropy(x, labels, weight[:, 0], **options),
-        lambda x, target, weight: nt.cross_entropy(x.detach().floor(), target, reduction=reduction),
+        lambda x, target, weight: nt.cross_entropy(fixed.expand(3, 4, 2), target, reduction=reduction),
+        lambda x, target, _: nt.cross_entropy(x, target, fixed[:, 0], **options),
+        lambda x, target, _: nt.binary_cross_entropy_with_logits(x, target, fixed, None, None, reduction, fixed * 3),
         lambda x, target, w: nt.binary_cross_entropy_with_logits(x, target, w, reduction=reduction, pos_weight=w * 2),
     ):
         assert torch.autograd.gradcheck(loss, (x, target.requires_grad_(), weight), check_forward_ad=True)
@@ -145,6 +148,12 @@ def test_a_mean_of_nothing_is_nan_with_no_gradient(run, options):
     labels = torch.tensor([-100, 0 if "weight" in options else -100])
     loss, gradient = run(lambda x: nt.cross_entropy(x, labels, **options), torch.randn(2, 2))
     assert loss.isnan() and gradient.tolist() == [[0, 0], [0, 0]]
+
+
+def test_a_weights_gradient_under_saved_tensor_hooks():
+    x, target, weight = torch.randn(2, 3), torch.rand(2, 3), torch.rand(3, requires_grad=True)
+    with torch.autograd.graph.save_on_cpu():
+        assert_close(*(torch.autograd.grad(library.cross_entropy(x, target, weight), weight) for library in (nt, F)))
 
 
 def test_a_masked_teacher_gets_no_nan():

@@ -117,16 +117,19 @@ impl CrossEntropy {
 
     /// Checks the labels, and returns the total weight of those that are not ignored.
     fn counted(self, shape: Shape, labels: &[i64], weights: Option<&[f64]>) -> Result<f64> {
-        let counted = labels.iter().enumerate().filter(|&(_, &label)| Some(label) != self.ignored);
-        if let Some((row, label)) = counted.clone().find(|&(_, &label)| label as u64 >= shape.len as u64) {
-            let or_ignored = self.ignored.map_or(String::new(), |ignored| format!(", or {ignored}"));
-            let problem =
-                format!("has {label} at {row}, expected a class from 0 to {}{or_ignored}", shape.len - 1);
-            return Err(Error::Shape { argument: "labels", problem });
+        let (mut count, mut weight) = (0usize, 0.0);
+        for (row, &label) in labels.iter().enumerate().filter(|&(_, &label)| Some(label) != self.ignored) {
+            if label as u64 >= shape.len as u64 {
+                let or_ignored = self.ignored.map_or(String::new(), |ignored| format!(", or {ignored}"));
+                let problem =
+                    format!("has {label} at {row}, expected a class from 0 to {}{or_ignored}", shape.len - 1);
+                return Err(Error::Shape { argument: "labels", problem });
+            }
+            match weights {
+                Some(weights) => weight += weights[label as usize],
+                None => count += 1,
+            }
         }
-        Ok(match weights {
-            Some(weights) => counted.map(|(_, &label)| weights[label as usize]).sum(),
-            None => counted.count() as f64,
-        })
+        Ok(weight + count as f64)
     }
 }

@@ -12,8 +12,16 @@ from torch import Tensor
 from nonlin import _native
 from nonlin._loss_options import weight_span
 
-from ._kernels import extent, laid_out_as, row_major
+from ._kernels import extent, row_major
 from ._precision import loss_dtype
+
+_CPU = torch.device("cpu")
+
+
+def check_target_shape(target: Tensor, shape: tuple[int, ...]) -> None:
+    if target.is_nested or target.shape != shape:
+        found = "is nested" if target.is_nested else f"has shape {tuple(target.shape)}"
+        raise ValueError(f"target {found}, expected the shape {tuple(shape)}")
 
 
 def _located(tensor: Tensor | None) -> tuple[int, int] | None:
@@ -27,7 +35,7 @@ def _dense(tensor: Tensor, dtype: torch.dtype) -> Tensor:
 def _results(
     logits: Tensor, dtype: torch.dtype, loss: float | Tensor, gradient: Tensor | None
 ) -> tuple[Tensor, Tensor | None]:
-    loss = loss.to(dtype) if isinstance(loss, Tensor) else logits.new_full((), loss, dtype=dtype)
+    loss = torch.scalar_tensor(loss, dtype=dtype, device=_CPU) if isinstance(loss, float) else loss.to(dtype)
     return loss, gradient if gradient is None or gradient.dtype == logits.dtype else gradient.to(logits.dtype)
 
 
@@ -42,16 +50,16 @@ def cross_entropy(
 ) -> tuple[Tensor, Tensor | None]:
     """For logits of the shape [rows, classes, ...]."""
     shape, dtype, is_soft = logits.shape, loss_dtype(logits, targets), targets.is_floating_point()
+    x = _dense(logits, torch.promote_types(logits.dtype, targets.dtype) if is_soft else logits.dtype)
+    targets = _dense(targets, x.dtype if is_soft else torch.int64)
     if is_soft:
-        x = _dense(logits, torch.promote_types(logits.dtype, targets.dtype))
-        targets = laid_out_as(x, {"target": _dense(targets, x.dtype)})[0]
-    else:
-        x, targets = row_major(logits), _dense(targets, torch.int64)
+        # Labels are counted by the kernel.
+        check_target_shape(targets, shape)
     classes = None if weight is None else _dense(weight, torch.float64)
-    rows = _dense(grad, torch.float64) if isinstance(grad, Tensor) else None
+    rows = None if grad is None or isinstance(grad, float) else _dense(grad, torch.float64)
     wants_losses = reduction == "none" and grad is None
     losses = x.new_empty(shape[:1] + shape[2:], dtype=torch.float64) if wants_losses else None
-    gradient = None if grad is None else x.new_empty(shape)
+    gradient = None if grad is None else torch.empty_like(x)
     loss = _native.cross_entropy_run(
         extent(x),
         (shape[1], math.prod(shape[2:])),
@@ -72,21 +80,21 @@ def binary_cross_entropy(
     reduction: str,
 ) -> tuple[Tensor, Tensor | None]:
     dtype = loss_dtype(logits, targets)
-    if isinstance(grad, Tensor):
+    if grad is not None and not isinstance(grad, float):
         weight = grad if weight is None else grad * weight
     weights = [] if weight is None and pos_weight is None else [weight, pos_weight]
     # The kernel has one type for all its arrays, and nothing may be rounded to 16 bits on its way there.
     is_mixed = targets.dtype != logits.dtype or any(it is not None and it.dtype != logits.dtype for it in weights)
     x = _dense(logits, dtype if is_mixed or reduction == "none" else logits.dtype)
-    targets = laid_out_as(x, {"target": _dense(targets, x.dtype)})[0]
+    check_target_shape(targets := _dense(targets, x.dtype), x.shape)
     located: list[tuple[int, int, int] | None] = [None, None]
     for index, each in enumerate(weights):
         if each is not None:
             span, inner = weight_span(("weight", "pos_weight")[index], each.shape, x.shape)
             weights[index] = dense = _dense(each.expand(span), x.dtype)
             located[index] = dense.data_ptr(), dense.numel(), inner
-    losses = x.new_empty(x.shape) if reduction == "none" and grad is None else None
-    gradient = None if grad is None else x.new_empty(x.shape)
+    losses = torch.empty_like(x) if reduction == "none" and grad is None else None
+    gradient = None if grad is None else torch.empty_like(x)
     loss = _native.binary_cross_entropy_run(
         extent(x),
         located,

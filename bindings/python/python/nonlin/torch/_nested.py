@@ -21,7 +21,7 @@ def flattened(parts: Sequence[Tensor]) -> Tensor:
 
 
 def nested_like(model: Any, parts: Sequence[Tensor], without_axis: int | None = None) -> Tensor:
-    """The parts have the shapes of the components of `model`, but for `without_axis`, which is not after a ragged one."""
+    """The parts are shaped as the components of `model`, less `without_axis`, which is not after a ragged one."""
     if not model.is_nested or (model.layout == torch.jagged and model._ragged_idx == without_axis):
         return torch.stack([*parts])
     if model.layout != torch.jagged:

@@ -12,12 +12,13 @@ from nonlin import _native
 from nonlin._loss_options import check_broadcast, check_class_options, check_reduction
 from nonlin._output import OutputLayer
 
-from . import _nested
+from . import _loss_operators, _nested
 from . import _output_formulas as formulas
 from . import _output_operators as operators
 from ._calls import checked_axis
 from ._direct import direct_cross_entropy, direct_softmax
 from ._functions import FUNCTIONS
+from ._loss_kernels import check_target_shape
 from ._precision import is_autocast, widened
 
 
@@ -88,12 +89,6 @@ def _checked_reduction(input: Tensor, size_average: bool | None, reduce: bool | 
     return reduction
 
 
-def _check_shape(target: Tensor, shape: tuple[int, ...]) -> None:
-    if target.is_nested or target.shape != shape:
-        found = "is nested" if target.is_nested else f"has shape {tuple(target.shape)}"
-        raise ValueError(f"target {found}, expected the shape {tuple(shape)}")
-
-
 def _cross_entropy(
     logits: Tensor, target: Tensor, weight: Tensor | None, ignored: int, smoothing: float, reduction: str
 ) -> Tensor:
@@ -114,9 +109,10 @@ def _cross_entropy(
         return _cross_entropy(logits[None], rows, weight, ignored, smoothing, reduction).reshape(())
     if not shape:
         raise ValueError("input has no axes, expected one for the classes")
-    _check_shape(target, shape if is_soft else shape[:1] + shape[2:])
-    check_class_options(shape[1], weight, ignored if is_soft else None, smoothing)
-    return operators.cross_entropy(logits, target, weight, ignored, smoothing, reduction)
+    check_target_shape(target, shape if is_soft else shape[:1] + shape[2:])
+    if weight is not None or is_soft or smoothing:
+        check_class_options(shape[1], weight, ignored if is_soft else None, smoothing)
+    return _loss_operators.cross_entropy(logits, target, weight, ignored, smoothing, reduction)
 
 
 def cross_entropy(
@@ -152,12 +148,12 @@ def _binary(logits: Tensor, target: Tensor, weight: Tensor | None, pos_weight: T
         if reduction == "none":
             return _nested.nested_like(logits, parts)
         return formulas.reduced(_nested.flattened(parts), reduction)
-    _check_shape(target, logits.shape)
+    check_target_shape(target, logits.shape)
     if weight is not None:
         check_broadcast("weight", weight.shape, logits.shape)
     if pos_weight is not None:
         check_broadcast("pos_weight", pos_weight.shape, logits.shape)
-    return operators.binary_cross_entropy(logits, target, weight, pos_weight, reduction)
+    return _loss_operators.binary_cross_entropy(logits, target, weight, pos_weight, reduction)
 
 
 def binary_cross_entropy_with_logits(
@@ -184,9 +180,9 @@ def squared_error(input: Tensor, target: Tensor) -> Tensor:
     if input.is_nested:
         parts, targets = input.unbind(), target.unbind()
         for part, each in zip(parts, targets, strict=True):
-            _check_shape(each, part.shape)
+            check_target_shape(each, part.shape)
         outputs, wanted = _nested.flattened(parts), _nested.flattened(targets)
-    _check_shape(wanted, outputs.shape)
+    check_target_shape(wanted, outputs.shape)
     return _as_torch_gives(F.mse_loss(widened(outputs), widened(wanted)), input, target)
 
 

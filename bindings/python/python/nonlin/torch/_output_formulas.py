@@ -1,6 +1,7 @@
 """Softmax and the losses in torch's operations, for tensors with no kernel and for derivatives of gradients."""
 
 import math
+from functools import partial
 from typing import Any
 
 import torch
@@ -42,7 +43,7 @@ def _beside(model: Any, tensor: Tensor) -> Any:
     return type(model).from_local(tensor, model.device_mesh) if is_local else tensor
 
 
-def _along_classes(weight: Tensor, logits: Tensor) -> Tensor:
+def along_classes(weight: Tensor, logits: Tensor) -> Tensor:
     return weight.reshape(-1, *[1] * (logits.dim() - 2))
 
 
@@ -62,7 +63,7 @@ def _against_labels(logits: Tensor, labels: Tensor, weight: Tensor | None, ignor
     chosen = widened(F.nll_loss(logs, labels, ignore_index=ignored, reduction="none"))
     if not smoothing:
         return counts * chosen
-    spread = -logs if weight is None else _times(_along_classes(weight, logits), -logs)
+    spread = -logs if weight is None else _times(along_classes(weight, logits), -logs)
     spread = (spread * (smoothing / logits.shape[1])).sum(1).masked_fill(idle, 0)
     return spread + _times(counts * (1 - smoothing), chosen)
 
@@ -72,8 +73,8 @@ def _row_losses(logits: Tensor, targets: Tensor, weight: Tensor | None, ignored:
     if not targets.is_floating_point():
         return _against_labels(logits.to(dtype), targets, weight, ignored, smoothing)
     masses = targets.to(dtype) * (1 - smoothing) + smoothing / logits.shape[1] if smoothing else targets.to(dtype)
-    masses = masses if weight is None else masses * _along_classes(weight, logits)
-    idle = (masses == 0).all(1, keepdim=True) & ~logits.detach().amax(1, keepdim=True).isfinite()
+    masses = masses if weight is None else masses * along_classes(weight, logits)
+    idle = (masses == 0).all(1, keepdim=True) & ~logits.amax(1, keepdim=True).isfinite()
     return _times(masses, -torch.log_softmax(logits.masked_fill(idle, 0).to(dtype), 1)).sum(1)
 
 
@@ -92,8 +93,8 @@ def _narrow_row_losses(logits: Tensor, targets: Tensor, weight: Tensor | None, i
     # The gradient of each class's −ln p would underflow in f16, so these are widened, a slice at a time.
     rows = max(1, _SLICE * len(logits) // logits.numel())
     slices = zip(logits.split(rows), targets.split(rows), strict=True)  # type: ignore[no-untyped-call]
-    options = {"use_reentrant": False, "preserve_rng_state": False}
-    return torch.cat([checkpoint(_row_losses, *each, weight, ignored, smoothing, **options) for each in slices])
+    recomputed = partial(checkpoint, _row_losses, use_reentrant=False, preserve_rng_state=False)
+    return torch.cat([recomputed(*each, weight, ignored, smoothing) for each in slices])
 
 
 def cross_entropy(
@@ -118,7 +119,7 @@ def reduced(losses: Tensor, reduction: str) -> Tensor:
     return losses if reduction == "none" else losses.sum() if reduction == "sum" else losses.mean()
 
 
-def _surprise(x: Tensor) -> Tensor:
+def surprise_at(x: Tensor) -> Tensor:
     """−ln σ(x)."""
     return F.softplus(-x, threshold=40)
 
@@ -134,4 +135,4 @@ def binary_cross_entropy(
     if weight is not None:
         weight = _beside(logits, weight.to(dtype))
         positive, negative = positive * weight, negative * weight
-    return reduced(_times(positive, _surprise(x)) + _times(negative, _surprise(-x)), reduction)
+    return reduced(_times(positive, surprise_at(x)) + _times(negative, surprise_at(-x)), reduction)
