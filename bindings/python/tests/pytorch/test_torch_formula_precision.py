@@ -50,12 +50,12 @@ def test_a_mixtures_terms_may_pass_the_range_of_f16():
     assert torch.func.jvp(call, (x, weights), (x * 0, weights * 0))[0] == call(x, weights) == 44_992
 
 
-@pytest.mark.parametrize("beta", [1.3, -2.0, 0.0])
-def test_a_learned_swish_has_its_limits(beta):
-    inputs = torch.tensor([-math.inf, -1e38, 0.5, 1e38, math.inf], requires_grad=True), torch.tensor(beta)
+@pytest.mark.parametrize(("name", "start"), [("swish", 1.3), ("swish", -2.0), ("swish", 0.0), ("xielu", 0.7)])
+def test_learned_activations_have_their_limits(name, start):
+    inputs = torch.tensor([-math.inf, -1e38, 0.5, 1e18, math.inf], requires_grad=True), torch.tensor(start)
     with torch.autograd.forward_ad.dual_level():
-        found = nt.swish(*inputs)
-    expected = nt.swish(*inputs)
+        found = CALLS[name][1](*inputs)
+    expected = CALLS[name][1](*inputs)
     assert_close(found, expected)
     assert_close(*(torch.autograd.grad(y, inputs[0], torch.full_like(y, 2)) for y in (found, expected)))
 

@@ -46,7 +46,9 @@ _TABLE: dict[str, Callable[..., Tensor]] = {
     "hard_swish": F.hardswish,
     "softsign": F.softsign,
     "thresholded_relu": lambda x, threshold: F.threshold(x, threshold, 0),
-    "xielu": lambda x, p, n: torch.where(x > 0, p * x * x, n * (x.clamp(max=-1e-6).expm1() - x)) + 0.5 * x,
+    "xielu": lambda x, p, n: torch.where(
+        x > 0, (p * x.relu() + 0.5) * x.relu(), n * x.clamp(max=-1e-6).expm1() + (0.5 - n) * x.masked_fill(x > 0, 0)
+    ),
     "gelu_10": lambda x: F.gelu(x).clamp(max=10),
     "laplace": lambda x: torch.special.ndtr((x - 0.707107) / 0.282095),
     "sqrtsoftplus": lambda x: torch.where(
