@@ -4,7 +4,6 @@ use std::fs::{File, TryLockError};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
-use nonlin_lab::page;
 use pyo3::exceptions::PyOSError;
 use pyo3::prelude::*;
 use serde_json::Value;
@@ -25,12 +24,6 @@ fn os_error(error: io::Error, path: &Path) -> PyErr {
 #[pyfunction]
 pub fn write_file(py: Python<'_>, path: PathBuf, text: &str) -> PyResult<()> {
     py.detach(|| nonlin_cli::write_bytes(&path, text.as_bytes())).map_err(|error| os_error(error, &path))
-}
-
-/// The text with the characters that steer a terminal spelt out.
-#[pyfunction]
-pub fn printable(text: &str) -> String {
-    page::printable(text)
 }
 
 /// Why the text is not a JSON object that Python's recursive parser can safely be given, if it is not.

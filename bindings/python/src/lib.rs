@@ -97,7 +97,7 @@ mod _native {
     #[pymodule_export]
     use super::experts::{experts_run, stacked_experts_run};
     #[pymodule_export]
-    use super::files::{Journal, json_problem, printable, write_file};
+    use super::files::{Journal, json_problem, write_file};
     #[pymodule_export]
     use super::fit::{Quantized, fit, load_fitted, mixture_run};
     #[pymodule_export]

@@ -6,14 +6,10 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from . import _native
+from ._text import printable
 
 _Loaded = TypeVar("_Loaded")
 _MIB = 1 << 20
-
-
-def shown(text: object) -> str:
-    """Text from a file or its name, as a message may print it."""
-    return _native.printable(str(text).encode(errors="backslashreplace").decode())
 
 
 def parse_json(text: str, kind: str) -> dict[str, Any]:
@@ -44,4 +40,4 @@ def load(path: str | os.PathLike[str], kind: str, most_mib: int, parse: Callable
         cause = f"not a nonlin {kind}: it is truncated, or is not JSON in UTF-8"
     except ValueError as error:
         cause = str(error)
-    raise ValueError(shown(f"{os.fspath(path)} cannot be loaded: {cause}"))
+    raise ValueError(printable(f"{os.fspath(path)} cannot be loaded: {cause}"))

@@ -11,7 +11,7 @@ from typing import Any
 from weakref import WeakSet
 
 from .. import _native
-from .._files import shown
+from .._text import printable
 
 _FORMAT, _VERSION = "nonlin.compare results", 1
 _LONGEST_LINE_MIB = 256
@@ -93,21 +93,21 @@ def results_file(
     """The file, locked. It stays open afterwards, for the runs that end after Ctrl-C."""
     path = Path(name).absolute()
     if path.exists() and not path.is_file():
-        raise ValueError(shown(f"`results` is {path}, expected a regular file"))
+        raise ValueError(printable(f"`results` is {path}, expected a regular file"))
     journal = _native.Journal(path)
     _OPEN.add(journal)
     if not journal.try_lock():
-        raise ValueError(shown(f"{path} is in use by another study: name a new file, or wait and pass resume=True"))
+        raise ValueError(printable(f"{path} is in use by another study: name a new file, or wait and pass resume=True"))
     try:
         if path.stat().st_size and not resume:
             raise ValueError(
-                f"{shown(path)} already exists. To reuse its runs, pass resume=True, but only if the model, the data "
+                f"{printable(str(path))} already exists. To reuse its runs, pass resume=True, but only if the model, the data "
                 "and the training are unchanged. To start again, name a new file"
             )
         try:
             _restore(journal, study, label)
         except ValueError as cause:
-            raise ValueError(shown(f"cannot resume from {path}: {cause}")) from None
+            raise ValueError(printable(f"cannot resume from {path}: {cause}")) from None
         yield journal
     finally:
         journal.unlock()

@@ -119,8 +119,10 @@ def _packed_kernel(
 
 
 def _packed_equivalent(x: Tensor, dim: int, layout: str, *function: Any) -> Tensor:
+    if _nested.is_ragged(x, dim):
+        raise ValueError(f"axis {dim} is ragged, expected one of a fixed, even size")
     if x.is_nested:
-        return _nested.along_axis(lambda part, axis: gated_packed(part, axis, layout, *function), x, dim)
+        return _nested.along(lambda part, axis: gated_packed(part, axis, layout, *function), x, dim)
     return _equivalents.gated(*_equivalents.halves(x, dim, layout), *function)
 
 

@@ -16,7 +16,7 @@ from .._block_kernels import _described
 from .._calls import native_function
 from .._direct import is_plain
 from .._hooks import has_global_hooks
-from .._kernels import DTYPES, check_storage
+from .._kernels import DTYPES, held
 from . import rules
 from .activations import Identified, identify
 from .assumptions import Assumptions
@@ -37,7 +37,6 @@ Stacked = tuple[tuple[int, ...], int] | None
 
 
 def _part(stack: Tensor, rows: int, columns: int, strides: tuple[int, int], offset: int = 0) -> Stacked:
-    check_storage(stack)
     return (stack.data_ptr() + offset * stack.itemsize, DTYPES[stack.dtype], rows, columns, *strides), stack.stride(0)
 
 
@@ -109,6 +108,7 @@ class Experts:
             return None
         if not (self.guard(module) and _has_shipped_implementation(module)):
             return None
+        x, *weights = map(held, (x, *weights))
         stacked, experts = (_mixtral if self.inside else _gpt_oss)(x.shape[1], *weights), chosen.flatten().tolist()
         # A place past the last expert marks one that another rank holds.
         if stacked is None or not 0 <= min(experts) <= max(experts) < len(weights[0]):
