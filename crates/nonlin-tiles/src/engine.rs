@@ -49,7 +49,7 @@ pub(crate) trait Loops: Sync {
     unsafe fn strip(&self, paired: bool, size: [usize; 3], strip: &Strip, ahead: &mut Ahead);
     unsafe fn sweep(&self, tokens: &[[f32; ROWS]], weights: Matrix<'_>, sums: (*mut u8, usize));
     /// The words are pairs where they have no type.
-    unsafe fn dots(&self, word: Option<Dtype>, tokens: usize, dots: &Dots);
+    unsafe fn dots(&self, word: Option<Dtype>, tokens: usize, dots: &Dots, ahead: &mut Ahead);
     unsafe fn convert(&self, from: Matrix<'_>, to: Matrix<'_>);
     unsafe fn pack(&self, paired: bool, from: Matrix<'_>, to: *mut u8, panel_stride: usize);
     unsafe fn find(&self, token: *const f32, len: usize, entries: &mut Vec<Entry>);
@@ -82,10 +82,10 @@ impl<M: Machine> Loops for M {
         }))
     }
 
-    unsafe fn dots(&self, word: Option<Dtype>, tokens: usize, dots: &Dots) {
-        counts!(tokens, [1 2 3 4] up to M::DOT_TILE.tokens, T => match word {
-            Some(dtype) => numbers!(dtype, N => dot::run::<M, N, T>(dots)),
-            None => dot::run::<M, Pair, T>(dots),
+    unsafe fn dots(&self, word: Option<Dtype>, tokens: usize, dots: &Dots, ahead: &mut Ahead) {
+        counts!(tokens, [1 2 3 4 5 6] up to M::DOT_TILE.tokens, T => match word {
+            Some(dtype) => numbers!(dtype, N => dot::run::<M, N, T>(dots, ahead)),
+            None => dot::run::<M, Pair, T>(dots, ahead),
         })
     }
 

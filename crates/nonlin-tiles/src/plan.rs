@@ -78,8 +78,8 @@ impl Plan {
         let (form, usual) = (Form::Rows, Method::Dots);
         let mut plan = Self { engine, form, fold: 1, paired, rounds_tokens: false, tokens, depth, usual };
         if by_rows && tokens > plan.most_dotted(weights[0]) {
-            let cost = |fold| plan.cost(fold, weights[0].dtype());
-            let best = [1, 2, 4].into_iter().min_by(|&one, &other| cost(one).total_cmp(&cost(other)));
+            let best =
+                [1, 2, 4].into_iter().min_by(|&one, &other| plan.cost(one).total_cmp(&plan.cost(other)));
             (plan.form, plan.fold) = (Form::Panels, best.unwrap_or(1));
         }
         Self { usual: plan.method(weights[0]), ..plan.rounding_tokens(rounded) }
@@ -101,18 +101,15 @@ impl Plan {
     }
 
     /// The time for panels with this fold, where one token at the machine's peak takes 1.
-    fn cost(&self, fold: usize, dtype: Dtype) -> f64 {
+    fn cost(&self, fold: usize) -> f64 {
         let Engine { lanes, panel_vectors, .. } = self.engine;
         let (vectors, each) = ((self.tokens * fold).div_ceil(lanes), lanes as f64 / fold as f64);
         // Six sums are too few to hide a multiply-add's latency.
         let pass = |vectors: usize| each * if vectors == 1 { 1.6 } else { vectors as f64 };
         let passes = (vectors / panel_vectors) as f64 * pass(panel_vectors) + pass(vectors % panel_vectors);
-        // The first pass over weights that are read where they lie cannot outrun memory.
-        let reading = if dtype == self.dtype() { 0.9 * lanes as f64 } else { 0.0 };
-        let waiting = (reading - pass(vectors.min(panel_vectors))).max(0.0);
         let unfolding =
             if fold > 1 { 0.01 + (6 * fold * self.word()) as f64 / self.depth.max(1) as f64 } else { 0.0 };
-        passes * (1.0 + unfolding) + waiting
+        passes * (1.0 + unfolding)
     }
 
     pub(crate) fn method(&self, weights: Matrix<'_>) -> Method {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use nonlin_kernels::Dtype;
 
 use crate::plan::{MOST_SWEPT, Method};
-use crate::tile::ahead::Ahead;
+use crate::tile::ahead::{Ahead, MOST_UNPREFETCHED};
 use crate::tile::dot::Dots;
 use crate::tile::strip::{self, Strip};
 use crate::{Buffer, Matrix, MatrixMut, Operand, Plan, Sums, even_parts};
@@ -224,16 +224,17 @@ impl<'a> Product<'a> {
         let (Plan { engine, tokens, fold, .. }, step) = (self.plan, self.plan.step());
         let steps = depths.len().div_ceil(step);
         let panels = self.packed(self.tokens, depths.start / step, tokens * fold);
-        let turns = panels.vectors.div_ceil(engine.panel_vectors) * steps.div_ceil(strip::TURN);
-        // Weights that are used up quickly are followed better by the hardware alone.
-        let prefetches = copies.is_some() || tokens >= 8 * engine.lanes;
+        let turns = panels.vectors.div_ceil(engine.panel_vectors) * (steps * fold / strip::TURN);
+        // Rows that are used up quickly are best fetched just before they are read.
+        let is_brief =
+            copies.is_none() && panels.vectors <= engine.panel_vectors && tokens < 2 * engine.lanes;
         for Bundle { first, spacing, mut rows, next } in self.bundles(strip::ROWS, depths) {
             if let Some(copies) = &mut copies {
                 let mut copy = copies.matrix(self.plan.dtype(), [rows.shape()[0], steps * step]);
                 engine.copy_padded(rows, copy.reborrow());
                 rows = copy.into_view();
             }
-            let mut ahead = if prefetches { Ahead::over(next, turns) } else { Ahead::NOTHING };
+            let mut ahead = if is_brief { Ahead::near(rows, turns) } else { Ahead::over(next, turns) };
             // SAFETY: the rows are whole steps, and the operand's panels reach the end of the depth.
             unsafe { self.strip([first, spacing], rows, steps, panels, &mut ahead) }
         }
@@ -244,8 +245,15 @@ impl<'a> Product<'a> {
         let (word, size) = ((!paired).then_some(self.weights.dtype()), self.weights.dtype().size());
         let tile = self.plan.dot_tile(self.weights);
         let groups = even_parts(tokens, tile.tokens, 1);
-        let tile_rows = tile.rows(tokens.div_ceil(groups.clone().count()));
-        for Bundle { first, spacing, rows, .. } in self.bundles(tile_rows, &(0..depth)) {
+        let passes = groups.clone().count();
+        let tile_rows = tile.rows(tokens.div_ceil(passes));
+        let turns = passes * (depth / (engine.lanes * self.plan.word()));
+        for Bundle { first, spacing, rows, next } in self.bundles(tile_rows, &(0..depth)) {
+            let mut ahead = match passes {
+                _ if tokens <= MOST_UNPREFETCHED => Ahead::NOTHING,
+                1 => Ahead::near(rows, turns),
+                _ => Ahead::over(next, turns),
+            };
             for group in groups.clone() {
                 let dots = Dots {
                     rows: rows.start,
@@ -258,7 +266,7 @@ impl<'a> Product<'a> {
                     sum_strides: [self.sum_stride, spacing * WORD_BYTES],
                 };
                 // SAFETY: this method is for dense rows, and tokens are padded to a vector.
-                unsafe { engine.loops.dots(word, group.len(), &dots) }
+                unsafe { engine.loops.dots(word, group.len(), &dots, &mut ahead) }
             }
         }
     }

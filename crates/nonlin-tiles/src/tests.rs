@@ -138,7 +138,7 @@ fn copies_round_to_nearest_and_keep_nan() {
 }
 
 #[test]
-#[should_panic(expected = "larger than the address space")]
 fn a_size_that_overflows_gets_no_memory() {
-    Buffer::default().matrix(Dtype::F32, [1 << (usize::BITS - 6), 1]);
+    let call = || Buffer::default().matrix(Dtype::F32, [1 << (usize::BITS - 6), 1]).view().shape();
+    assert!(std::panic::catch_unwind(call).unwrap_err().is::<OutOfMemory>());
 }

@@ -1,6 +1,6 @@
 //! Feed-forward blocks against the core's own limits.
 //!
-//!     cargo bench --bench blocks [-- 576x1536 bf16 f16 in-out misaligned backward two-threads tokens=1,8,128]
+//!     cargo bench --bench blocks [-- 576x1536 bf16 f16 in-out in-cache misaligned backward two-threads tokens=1,8,128]
 
 use std::hint::black_box;
 use std::time::{Duration, Instant};
@@ -33,6 +33,7 @@ struct Case {
     width: usize,
     hidden: usize,
     in_out: bool,
+    in_cache: bool,
     misaligned: bool,
     backward: bool,
 }
@@ -57,7 +58,8 @@ impl Case {
     fn run<T: Element>(&self, token_counts: &[usize], peak: f64) -> nonlin::Result<()> {
         let &Self { width, hidden, .. } = self;
         let len = 3 * width * hidden;
-        let weights = random::<T>(len * ROTATED_BYTES.div_ceil(len * size_of::<T>()) + 64);
+        let copies = if self.in_cache { 1 } else { ROTATED_BYTES.div_ceil(len * size_of::<T>()) };
+        let weights = random::<T>(len * copies + 64);
         // As PyTorch aligns its tensors, unless asked otherwise.
         let weights = &weights[weights.as_ptr().align_offset(64) + usize::from(self.misaligned)..];
         let blocks = weights
@@ -140,6 +142,7 @@ fn main() -> nonlin::Result<()> {
             width: shape[0],
             hidden: shape[1],
             in_out: has("in-out"),
+            in_cache: has("in-cache"),
             misaligned: has("misaligned"),
             backward: has("backward"),
         };

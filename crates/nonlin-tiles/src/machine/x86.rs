@@ -37,7 +37,8 @@ impl Machine for Avx2 {
 
 impl Machine for Avx512 {
     const PANEL_VECTORS: usize = 4;
-    const DOT_TILE: DotTile = DotTile { sums: 24, tokens: 4, passes: 1 };
+    const DOT_TILE: DotTile = DotTile { sums: 25, tokens: 6, passes: 1 };
+    const WIDENING_DOT_TILE: DotTile = DotTile { passes: 3, ..Self::DOT_TILE };
 
     machine!(
         fearless_simd::Avx512 = fearless_simd::Avx512::assume_supported(),

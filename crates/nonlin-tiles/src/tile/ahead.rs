@@ -1,54 +1,83 @@
-//! Fetching the next weights into the cache at an even pace, while the present ones are in use.
+//! Prefetching weights at an even pace, so that reading them overlaps the arithmetic.
 
 use crate::Matrix;
-use crate::buffer::LINE;
 
-/// A walk along a few rows side by side, a cache line at a time.
+/// Far enough to hide the memory's latency, and near enough to stay in the first-level cache.
+const NEAR_BYTES: usize = 1024;
+/// With this few tokens there is so little arithmetic that the hardware's prefetcher does better alone.
+pub(crate) const MOST_UNPREFETCHED: usize = 3;
+
+/// A walk along a few rows side by side.
 #[derive(Clone, Copy)]
 pub(crate) struct Ahead {
     column: *const u8,
-    row: usize,
-    rows: usize,
-    stride: usize,
-    lines_left: usize,
-    lines_a_turn: usize,
+    row_stride: usize,
+    bytes_a_turn: usize,
+    is_near: bool,
 }
 
 impl Ahead {
     pub const NOTHING: Self =
-        Self { column: std::ptr::null(), row: 0, rows: 0, stride: 0, lines_left: 0, lines_a_turn: 0 };
+        Self { column: std::ptr::null(), row_stride: 0, bytes_a_turn: 0, is_near: false };
 
-    /// A walk that ends within this many turns.
-    pub fn over(matrix: Matrix<'_>, turns: usize) -> Self {
-        let ([rows, columns], column) = (matrix.shape(), matrix.start);
-        let lines = rows * (columns * matrix.dtype().size() + column.addr() % LINE).div_ceil(LINE);
-        let lines_a_turn = lines.div_ceil(turns.max(1));
-        Self { column, row: 0, rows, stride: matrix.strides[0], lines_left: lines, lines_a_turn }
+    /// Through the rows that come next, into the second-level cache, in this many turns.
+    pub fn over(next: Matrix<'_>, turns: usize) -> Self {
+        let bytes = if next.has_dense_rows() { next.shape()[1] * next.dtype().size() } else { 0 };
+        let bytes_a_turn = bytes.div_ceil(turns.max(1));
+        Self { column: next.start, row_stride: next.strides[0], bytes_a_turn, is_near: false }
+    }
+
+    /// Just in front of a tile that reads these rows once, in this many turns.
+    pub fn near(rows: Matrix<'_>, turns: usize) -> Self {
+        Self { is_near: true, ..Self::over(rows, turns) }
     }
 
     #[inline(always)]
-    pub fn turn(&mut self) {
-        for _ in 0..self.lines_a_turn.min(self.lines_left) {
-            prefetch(self.column.wrapping_add(self.row * self.stride));
-            (self.row, self.lines_left) = (self.row + 1, self.lines_left - 1);
-            if self.row == self.rows {
-                (self.column, self.row) = (self.column.wrapping_add(LINE), 0);
-            }
-        }
+    pub fn is_idle(self) -> bool {
+        self.bytes_a_turn == 0
     }
+
+    #[inline(always)]
+    pub fn turn(&mut self, rows: usize) {
+        let at = |row: usize| self.column.wrapping_add(row.wrapping_mul(self.row_stride));
+        if self.is_near {
+            (0..rows).for_each(|row| prefetch_near(at(row)));
+        } else if !self.is_idle() {
+            (0..rows).for_each(|row| prefetch::<false>(at(row)));
+        }
+        self.column = self.column.wrapping_add(self.bytes_a_turn);
+    }
+}
+
+/// Asks for what a run through memory will reach soon after this address.
+#[inline(always)]
+pub(crate) fn prefetch_near(address: *const u8) {
+    prefetch::<true>(address.wrapping_add(NEAR_BYTES));
 }
 
 #[inline(always)]
 #[allow(unused_variables, reason = "some targets cannot prefetch")]
-fn prefetch(address: *const u8) {
+fn prefetch<const INTO_FIRST_LEVEL: bool>(address: *const u8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 CPU has SSE, and a prefetch never faults.
     unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
+        use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
+        match INTO_FIRST_LEVEL {
+            true => _mm_prefetch::<_MM_HINT_T0>(address.cast()),
+            false => _mm_prefetch::<_MM_HINT_T1>(address.cast()),
+        }
     }
     #[cfg(target_arch = "aarch64")]
     // SAFETY: a prefetch never faults.
     unsafe {
-        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags));
+        use std::arch::asm;
+        match INTO_FIRST_LEVEL {
+            true => {
+                asm!("prfm pldl1keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags))
+            }
+            false => {
+                asm!("prfm pldl2keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags))
+            }
+        }
     }
 }

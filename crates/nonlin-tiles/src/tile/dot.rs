@@ -2,10 +2,13 @@
 
 use fearless_simd::prelude::*;
 
+use super::ahead::Ahead;
 use super::on_machine;
-use crate::machine::{Machine, Word};
+use crate::machine::{MOST_LANES, Machine, Word};
 
 const MOST_ROWS: usize = 6;
+/// No fewer than any tile's sums, and a whole number of any machine's vectors.
+const MOST_SUMS: usize = 2 * MOST_LANES;
 
 /// `sums += tokens · rowsᵀ`. Strides are in bytes. The tokens' words are 32 bits, padded with zeros to a vector.
 #[derive(Clone, Copy)]
@@ -74,41 +77,80 @@ unsafe fn step<M: Machine, W: Word, const T: usize, const SHORT: bool, const PAR
 
 /// Up to a tile's rows of `W`, against `T` tokens.
 #[inline(always)]
-pub(crate) unsafe fn run<M: Machine, W: Word, const T: usize>(dots: &Dots) {
+pub(crate) unsafe fn run<M: Machine, W: Word, const T: usize>(dots: &Dots, ahead: &mut Ahead) {
     // SAFETY: see the module.
     unsafe {
         if const { rows_of::<M, W>(T, true) < rows_of::<M, W>(T, false) }
             && dots.row_count <= rows_of::<M, W>(T, true)
         {
-            tile::<M, W, T, true>(dots)
+            tile::<M, W, T, true>(dots, ahead)
         } else {
-            tile::<M, W, T, false>(dots)
+            tile::<M, W, T, false>(dots, ahead)
         }
     }
 }
 
 #[inline(never)]
-unsafe fn tile<M: Machine, W: Word, const T: usize, const SHORT: bool>(dots: &Dots) {
+unsafe fn tile<M: Machine, W: Word, const T: usize, const SHORT: bool>(dots: &Dots, ahead: &mut Ahead) {
     let dots = *dots;
     // Rows past the last repeat it, and are not stored.
     let rows =
         std::array::from_fn(|row| dots.rows.wrapping_add(row.min(dots.row_count - 1) * dots.row_stride));
     let whole = dots.row_bytes / (M::LANES * W::BYTES);
     on_machine!(M, |simd| {
-        let mut sums = [[M::Vector::splat(simd, 0.0); T]; MOST_ROWS];
-        for index in 0..whole {
-            step::<M, W, T, SHORT, false>(simd, &mut sums, &rows, &dots, index);
+        let (mut sums, mut walk) = ([[M::Vector::splat(simd, 0.0); T]; MOST_ROWS], *ahead);
+        if walk.is_idle() {
+            for index in 0..whole {
+                step::<M, W, T, SHORT, false>(simd, &mut sums, &rows, &dots, index);
+            }
+        } else {
+            for index in 0..whole {
+                walk.turn(const { rows_of::<M, W>(T, SHORT) });
+                step::<M, W, T, SHORT, false>(simd, &mut sums, &rows, &dots, index);
+            }
         }
         if whole * M::LANES * W::BYTES < dots.row_bytes {
             step::<M, W, T, SHORT, true>(simd, &mut sums, &rows, &dots, whole);
         }
-        for (row, sums) in sums.iter().enumerate().take(const { rows_of::<M, W>(T, SHORT) }) {
-            if row < dots.row_count {
-                for (token, sum) in sums.iter().enumerate() {
-                    *dots.sums.add(token * dots.sum_strides[0] + row * dots.sum_strides[1]).cast::<f32>() +=
-                        sum.reduce_sum();
-                }
+        *ahead = walk;
+        let totals = totals::<M>(simd, &sums.as_flattened()[..const { T * rows_of::<M, W>(T, SHORT) }]);
+        for (row, totals) in totals.chunks_exact(T).take(dots.row_count).enumerate() {
+            for (token, total) in totals.iter().enumerate() {
+                *dots.sums.add(token * dots.sum_strides[0] + row * dots.sum_strides[1]).cast::<f32>() +=
+                    total;
             }
         }
     })
+}
+
+/// The sum of each vector's lanes. Pairs of vectors share each step, which takes a third of the instructions.
+#[inline(always)]
+fn totals<M: Machine>(simd: M::Simd, sums: &[M::Vector]) -> [f32; MOST_SUMS] {
+    let (zero, mut count) = (M::Vector::splat(simd, 0.0), sums.len());
+    let (mut vectors, mut totals) = ([zero; MOST_SUMS], [0.0; MOST_SUMS]);
+    if count <= MOST_ROWS {
+        // So few are quicker one by one.
+        for (total, sum) in totals.iter_mut().zip(sums) {
+            *total = sum.reduce_sum();
+        }
+        return totals;
+    }
+    vectors[..count].copy_from_slice(sums);
+    // A loop over these would not be unrolled, and the sums would then live in memory.
+    macro_rules! rounds {
+        ($($round:literal)*) => {$(
+            if $round < M::LANES.ilog2() {
+                for pair in 0..MOST_SUMS >> ($round + 1) {
+                    let (even, odd) = vectors[2 * pair].deinterleave(vectors[2 * pair + 1]);
+                    vectors[pair] = if 2 * pair < count { even + odd } else { zero };
+                }
+                count = count.div_ceil(2);
+            }
+        )*};
+    }
+    rounds!(0 1 2 3);
+    for (totals, vector) in totals.chunks_exact_mut(M::LANES).zip(&vectors[..count]) {
+        vector.store_slice(totals);
+    }
+    totals
 }

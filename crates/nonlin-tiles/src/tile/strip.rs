@@ -8,7 +8,7 @@ use crate::machine::{Machine, Number, Word};
 
 /// The most rows in a strip.
 pub(crate) const ROWS: usize = 6;
-/// The steps between two turns of the prefetcher.
+/// The words of each row between two turns of the prefetcher: one cache line.
 pub(crate) const TURN: usize = 16;
 
 /// `sums += rows · panels`. Strides are in bytes, and words are 32 bits.
@@ -76,24 +76,22 @@ pub(crate) unsafe fn run<M: Machine, W: Word, const R: usize, const V: usize, co
     let Strip { rows, row_stride, depth, sum_stride, .. } = *strip;
     let depth_stride = M::PANEL_VECTORS * size_of::<M::Vector>();
     on_machine!(M, |simd| for index in 0..strip.panel_count {
-        let mut sums = [[M::Vector::splat(simd, 0.0); V]; R];
+        let (mut sums, mut walk) = ([[M::Vector::splat(simd, 0.0); V]; R], *ahead);
         let (mut column, mut panel) = (rows, strip.panels.add(index * strip.panel_stride));
-        let mut left = depth;
-        while left > 0 {
-            ahead.turn();
-            let steps = left.min(TURN);
-            for _ in 0..steps / 4 {
+        for _ in 0..depth / (TURN / FOLD) {
+            walk.turn(R);
+            for _ in 0..TURN / FOLD / 4 {
                 for _ in 0..4 {
                     step::<M, W, R, V, FOLD>(simd, &mut sums, (column, row_stride), panel);
                     (column, panel) = (column.wrapping_add(4 * FOLD), panel.wrapping_add(depth_stride));
                 }
             }
-            for _ in 0..steps % 4 {
-                step::<M, W, R, V, FOLD>(simd, &mut sums, (column, row_stride), panel);
-                (column, panel) = (column.wrapping_add(4 * FOLD), panel.wrapping_add(depth_stride));
-            }
-            left -= steps;
         }
+        for _ in 0..depth % (TURN / FOLD) {
+            step::<M, W, R, V, FOLD>(simd, &mut sums, (column, row_stride), panel);
+            (column, panel) = (column.wrapping_add(4 * FOLD), panel.wrapping_add(depth_stride));
+        }
+        *ahead = walk;
         for (row, sums) in sums.iter().enumerate() {
             for (vector, &sum) in sums.iter().enumerate() {
                 let place = strip.sums.add(row * sum_stride + (index * V + vector) * size_of::<M::Vector>());

@@ -2,9 +2,11 @@
 
 use fearless_simd::prelude::*;
 
+use super::ahead::{MOST_UNPREFETCHED, prefetch_near};
 use super::on_machine;
 use super::strip::ROWS;
 use crate::Matrix;
+use crate::buffer::LINE;
 use crate::machine::{Machine, Number, Word};
 
 #[inline(always)]
@@ -19,7 +21,11 @@ unsafe fn across<M: Machine, N: Number, const R: usize, const V: usize>(
         let mut held = [[M::Vector::splat(simd, 0.0); V]; R];
         for (row, vectors) in held.iter_mut().enumerate() {
             for (index, vector) in vectors.iter_mut().enumerate() {
-                *vector = N::load::<M>(simd, weights.add(row * weight_stride + index * M::LANES * N::BYTES));
+                let place = weights.add(row * weight_stride + index * M::LANES * N::BYTES);
+                if tokens.len() > MOST_UNPREFETCHED && (index * M::LANES * N::BYTES).is_multiple_of(LINE) {
+                    prefetch_near(place);
+                }
+                *vector = N::load::<M>(simd, place);
             }
         }
         for token in tokens {
