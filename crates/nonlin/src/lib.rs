@@ -37,9 +37,9 @@
 //! | gated value | 6 | 0.51 |
 //! | gated gradients | 10 | 0.51 |
 //!
-//! Near a derivative's root one machine epsilon of absolute error is allowed on top, and a result below
-//! the smallest normal number may be zero. ±∞ gives the limit and NaN gives NaN. On one instruction set, an
-//! element's bits depend on its inputs alone, apart from a NaN's sign and payload.
+//! Near a derivative's root one machine epsilon of absolute error is allowed on top, and beside xIELU's roots
+//! 2⁻⁹⁶·|n| in f64. A result below the smallest normal number may be zero. ±∞ gives the limit and NaN gives NaN.
+//! On one instruction set, an element's bits depend on its inputs alone, apart from a NaN's sign and payload.
 //!
 //! # Threads
 //!

@@ -300,13 +300,14 @@ fn matrices_of_two_borrows_are_never_read_as_one() {
 
 #[test]
 fn a_block_stops_when_memory_runs_out_or_the_host_asks() {
-    let wide = Matrix::new(&[1f32], 1, 1).unwrap().repeated(usize::MAX / 64);
-    let block = |up: Matrix<'static>| {
+    fn block(up: Matrix<'_>) -> FeedForward<'_> {
         FeedForward::plain(Activation::Relu, Linear::new(up), Linear::new(up.transposed())).unwrap()
-    };
+    }
+    let wide = Matrix::new(&[1f32], 1, 1).unwrap().repeated(usize::MAX / 64);
     let (scratch, mut y) = (&mut Scratch::new(), [0f32]);
     assert!(matches!(block(wide).try_packed(), Err(Error::OutOfMemory { .. })));
-    assert!(matches!(block(wide).forward(&[1.0], &mut y, scratch), Err(Error::OutOfMemory { .. })));
+    let outcome = block(wide).forward(&[1.0], &mut y, scratch);
+    assert!(matches!(outcome, Err(Error::OutOfMemory { .. })), "{outcome:?}");
 
     let small = block(wide.rows(0..3));
     assert_eq!(
