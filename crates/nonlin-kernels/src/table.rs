@@ -77,7 +77,7 @@ macro_rules! family {
         #[allow(unused_mut)]
         let mut family = [$portable; 4];
         #[cfg(target_arch = "x86_64")]
-        {
+        if !cfg!(portable_kernels_only) {
             use crate::simd::x86::*;
             family[Isa::Avx512 as usize] = $row!(Avx512F32, Avx512F64);
             family[Isa::Avx2 as usize] = $row!(Avx2F32, Avx2F64);
