@@ -76,7 +76,7 @@ def test_a_damaged_file_is_refused_with_its_cause(saved, tmp_path):
         *((text[:length], "truncated") for length in range(1, len(text), 97)),
     ]:
         path.write_text(content)
-        with pytest.raises(ValueError, match=rf"a\\u.1b.\[2J\.json.*{cause}"):
+        with pytest.raises(ValueError, match=rf"a\\x1b\[2J\.json.*{cause}"):
             type(saved).load(path)
         with pytest.raises(ValueError, match=cause):
             type(saved)(content)
