@@ -14,7 +14,7 @@ use pyo3::types::PyTuple;
 
 use crate::addresses::{MOST_OPERANDS, compute};
 use crate::output::{Form, axis_index, softmax_along};
-use crate::value_error;
+use crate::{failure, value_error};
 
 type Object<'py> = Bound<'py, PyAny>;
 
@@ -145,7 +145,7 @@ fn ran(result: nonlin::Result<()>) -> PyResult<bool> {
     match result {
         Ok(()) => Ok(true),
         Err(Error::Overlap { .. }) => Ok(false),
-        Err(error) => Err(value_error(error)),
+        Err(error) => Err(failure(error)),
     }
 }
 

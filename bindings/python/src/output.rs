@@ -5,7 +5,7 @@ use nonlin::{Axis, BinaryCrossEntropy, CrossEntropy, Softmax, Task, Weights};
 use pyo3::prelude::*;
 
 use crate::addresses::{address, compute, dtype_of_code, operands};
-use crate::value_error;
+use crate::{failure, value_error};
 
 /// Whether it is the logarithm, and whether masked rows are zeros.
 pub type Form = (bool, bool);
@@ -39,7 +39,7 @@ pub fn softmax_run(
     let (dtype, len, threads) = extent;
     let (operands, softmax) = (operands(dtype, len, x_grad_out)?, softmax_along(size_and_stride, form));
     // SAFETY: the caller vouches for the memory.
-    compute(py, len, threads, || unsafe { operands.softmax(softmax) }).map_err(value_error)
+    compute(py, len, threads, || unsafe { operands.softmax(softmax) }).map_err(failure)
 }
 
 /// An address and a count.
@@ -89,7 +89,7 @@ pub fn cross_entropy_run(
         let [classes, rows] = [classes, rows].map(|weights| Some(elements(weights?)));
         arrays.cross_entropy(loss, labels.map(|labels| elements(labels)), Weights { classes, rows })
     };
-    compute(py, extent.1, extent.2, run).map_err(value_error)
+    compute(py, extent.1, extent.2, run).map_err(failure)
 }
 
 /// As `cross_entropy_run`, but all arrays have one type. Each weight is an array, and the elements that share each.
@@ -109,7 +109,7 @@ pub fn binary_cross_entropy_run(
     let weights =
         weight_and_pos_weight.map(|weights| weights.map(|(start, len, inner)| (address(start), len, inner)));
     // SAFETY: the caller vouches for the memory.
-    compute(py, extent.1, extent.2, || unsafe { arrays.binary(loss, weights) }).map_err(value_error)
+    compute(py, extent.1, extent.2, || unsafe { arrays.binary(loss, weights) }).map_err(failure)
 }
 
 /// The mean loss and its gradient.
@@ -123,7 +123,7 @@ pub fn squared_error_run(
         loss_arrays(extent, (true, None), outputs_targets_gradient)?;
     // SAFETY: the caller vouches for the memory.
     compute(py, len, extent.2, || unsafe { Loss::Squared(targets).run(dtype, len, logits, gradient) })
-        .map_err(value_error)
+        .map_err(failure)
 }
 
 /// The names of a task's output activation and of its loss.

@@ -1,5 +1,8 @@
 """Softmax and the losses on NumPy arrays."""
 
+import subprocess
+import sys
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -150,3 +153,19 @@ def test_a_columns_bits_do_not_depend_on_the_other_columns():
         for columns in (slice(15), slice(1), slice(3, 20), 7):
             assert_array_equal(function(x[:, columns], 0), whole[:, columns])
         assert_array_equal(function(np.asfortranarray(x), 0), whole)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="limits the address space")
+def test_running_out_of_working_memory_is_an_error():
+    # The result fits, and the f32 copy of the row does not.
+    program = """
+import resource, numpy, nonlin, pytest
+logits = numpy.zeros(1 << 25, numpy.float16)
+nonlin.set_num_threads(1)
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + (96 << 20),) * 2)
+for call in (nonlin.softmax, lambda x: nonlin.cross_entropy(x, 0)):
+    with pytest.raises(MemoryError, match="bytes could not be allocated"):
+        call(logits)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -22,7 +22,7 @@ def worst_ulps(found, exact):
 
 
 def test_the_input_nearest_the_root():
-    assert nonlin.xielu(np.float32(-2.43248415)) == pytest.approx(-1.105e-8, rel=1e-3)
+    assert nonlin.xielu(np.float32(-2.43248415)) == pytest.approx(-1.105e-8, rel=1e-3, abs=0)
 
 
 @pytest.mark.parametrize(

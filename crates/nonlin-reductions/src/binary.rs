@@ -6,7 +6,7 @@ use fearless_simd::Simd;
 use nonlin_kernels::math::logarithm::log1p_ratio;
 use nonlin_kernels::simd::{Access, Block, Unit};
 use nonlin_kernels::{Dtype, Element, Lanes, Supported};
-use nonlin_tiles::Engine;
+use nonlin_tiles::{Engine, filled};
 
 use crate::native::Arithmetic;
 use crate::stage::decay;
@@ -53,11 +53,11 @@ impl<E: Element> Binary<'_, E> {
         }
         let (engine, shape, strides) = (Engine::new(isa), [1, len], [len, 1]);
         let wide_inputs = inputs.map(|input| {
-            let (input, mut wide) = (input?, vec![A::default(); len]);
+            let (input, mut wide) = (input?, filled(A::default(), len));
             copy_strided(engine, shape, (input, strides), (&mut wide, strides));
             Some(wide)
         });
-        let mut wide = outputs.each_ref().map(|output| output.is_some().then(|| vec![A::default(); len]));
+        let mut wide = outputs.each_ref().map(|output| output.is_some().then(|| filled(A::default(), len)));
         let inputs = wide_inputs.each_ref().map(Option::as_deref);
         let loss = run(inputs, wide.each_mut().map(Option::as_deref_mut), scale, isa);
         for (wide, output) in wide.iter().flatten().zip(outputs.iter_mut().flatten()) {

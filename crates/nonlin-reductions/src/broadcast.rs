@@ -1,5 +1,7 @@
 use std::borrow::Cow;
 
+use nonlin_tiles::filled;
+
 /// Weights that repeat over a longer array, whose element i gets `values[i / inner % values.len()]`.
 ///
 /// For an array in row-major order, `values` spans some neighbouring axes, and `inner` is the product of the sizes
@@ -52,7 +54,7 @@ impl<'a, T: Copy + Default> Broadcast<'a, T> {
         match self.values[start % self.values.len()..].get(..len) {
             Some(values) if self.inner == 1 => Cow::Borrowed(values),
             _ => {
-                let mut all = vec![T::default(); len];
+                let mut all = filled(T::default(), len);
                 self.fill(start, &mut all);
                 Cow::Owned(all)
             }

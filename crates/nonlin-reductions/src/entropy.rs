@@ -6,6 +6,7 @@ use fearless_simd::Simd;
 use nonlin_kernels::simd::portable::Portable;
 use nonlin_kernels::simd::{self, Unit};
 use nonlin_kernels::{Isa, Supported};
+use nonlin_tiles::{filled, reserve};
 
 use crate::native::{Arithmetic, Code, Lines};
 use crate::tally::on_isa;
@@ -103,7 +104,7 @@ impl Entropy<'_> {
                 let found = &code.run(operation, &lines, settings)[2 * lines.count()..][..count];
                 found.iter().enumerate().for_each(|(line, loss)| record(line, loss.to_f64()));
             } else if self.is_weighted() {
-                let mut weights = vec![A::default(); count];
+                let mut weights = filled(A::default(), count);
                 self.against_labels(sweeps, lines, |line, loss| {
                     let weight = self.weight_of(line);
                     weights[line] = A::from_f64(weight);
@@ -136,7 +137,7 @@ impl Entropy<'_> {
         mut record: impl FnMut(usize, f64),
     ) {
         assert!(self.labels.len() <= lines.count());
-        let (mut chosen, out) = (vec![A::default(); self.labels.len()], lines.arrays.out);
+        let (mut chosen, out) = (filled(A::default(), self.labels.len()), lines.arrays.out);
         // SAFETY: passed on from the caller, and every place is in one of the lines.
         unsafe {
             // The gradient may replace the logits.
@@ -179,13 +180,15 @@ impl Entropy<'_> {
     /// The lines are dense, and without labels their second array is valid.
     unsafe fn masses<A: Arithmetic>(self, lines: &Lines<A>, isa: Supported) -> Vec<A> {
         let [kept, spread] = [1.0 - self.smoothing, self.smoothing / lines.len as f64].map(A::from_f64);
-        let mut masses: Vec<A> = if self.labels.is_empty() {
+        let mut masses = Vec::new();
+        reserve(&mut masses, lines.elements());
+        if self.labels.is_empty() {
             // SAFETY: passed on from the caller.
             let targets = unsafe { slice::from_raw_parts(lines.arrays.second, lines.elements()) };
-            targets.iter().map(|&target| kept * target + spread).collect()
+            masses.extend(targets.iter().map(|&target| kept * target + spread));
         } else {
-            vec![spread; lines.elements()]
-        };
+            masses.resize(lines.elements(), spread);
+        }
         self.each(lines, |_, start, place| match place {
             Some(place) => masses[place] = kept + spread,
             None => (0..lines.len).for_each(|class| masses[start + class * lines.stride] = A::default()),
@@ -204,7 +207,7 @@ impl Entropy<'_> {
 }
 
 fn narrowed<A: Arithmetic>(weights: &[f64], isa: Supported) -> Vec<A> {
-    let mut narrow = vec![A::default(); weights.len()];
+    let mut narrow = filled(A::default(), weights.len());
     on_isa!(isa, |_simd| A::narrow(weights, &mut narrow));
     narrow
 }

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::{ptr, slice};
 
 use nonlin_kernels::{Dtype, Element, Input, Supported};
-use nonlin_tiles::Engine;
+use nonlin_tiles::{Engine, filled};
 
 use crate::across::BAND;
 use crate::grid::copy_grid;
@@ -186,7 +186,7 @@ impl<'a, E: Element> Job<'a, E> {
 
     /// Room for each input.
     fn copies<A: Element>(&self, elements: usize) -> Vec<A> {
-        vec![A::default(); elements * self.inputs]
+        filled(A::default(), elements * self.inputs)
     }
 
     /// The output replaces the first input.

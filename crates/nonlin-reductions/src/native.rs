@@ -6,6 +6,7 @@ use fearless_simd::Simd;
 use nonlin_kernels::simd::portable::Portable;
 use nonlin_kernels::simd::{Access, Block};
 use nonlin_kernels::{Dtype, Element, Isa, Supported};
+use nonlin_tiles::filled;
 
 use crate::across::Across;
 use crate::stage::*;
@@ -266,7 +267,7 @@ impl<E: Element> Code<E> {
         } else {
             LONG_LINES
         };
-        let mut summaries = vec![E::default(); if operation.is_loss() { 3 * lines.count() } else { 0 }];
+        let mut summaries = filled(E::default(), if operation.is_loss() { 3 * lines.count() } else { 0 });
         // SAFETY: passed on from the caller, and the code came from a supported instruction set.
         unsafe {
             self.entries[operation as usize][usize::from(way)](

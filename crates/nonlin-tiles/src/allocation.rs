@@ -19,13 +19,20 @@ pub fn reserve<T>(vector: &mut Vec<T>, len: usize) {
     }
 }
 
+/// `vec![value; len]`, or unwinds with [`OutOfMemory`].
+pub fn filled<T: Clone>(value: T, len: usize) -> Vec<T> {
+    let mut vector = Vec::new();
+    reserve(&mut vector, len);
+    vector.resize(len, value);
+    vector
+}
+
 /// The first `len` numbers of a vector that only ever grows. New ones are zero.
 pub fn grown(vector: &mut Vec<f32>, len: usize) -> &mut [f32] {
     if vector.len() < len {
         // Nothing is kept, so the old memory can go first.
         *vector = Vec::new();
-        reserve(vector, len);
-        vector.resize(len, 0.0);
+        *vector = filled(0.0, len);
     }
     &mut vector[..len]
 }

@@ -19,7 +19,7 @@ mod sums;
 mod tests;
 mod tile;
 
-pub use allocation::{OutOfMemory, grown, reserve};
+pub use allocation::{OutOfMemory, filled, grown, reserve};
 pub use buffer::Buffer;
 pub use engine::Engine;
 pub use matrix::{Matrix, MatrixError, MatrixMut};

@@ -64,6 +64,7 @@ mod prelu;
 mod quantized;
 mod settings;
 pub mod statistics;
+mod stopping;
 mod sums;
 mod threads;
 mod width;

@@ -167,7 +167,7 @@ def test_an_edited_input_keeps_the_tail_of_the_derivative():
     x = torch.tensor([30.0], requires_grad=True)
     y = nt.sigmoid(h := x * 1)
     h.zero_()
-    assert torch.autograd.grad(y, x)[0].item() == pytest.approx(9.357623e-14, rel=1e-6)
+    assert torch.autograd.grad(y, x)[0].item() == pytest.approx(9.357623e-14, rel=1e-6, abs=0)
 
 
 def test_in_place_on_a_view_and_twice_differentiated():
@@ -186,3 +186,19 @@ def test_in_place_is_refused_before_anything_is_written(view):
     with pytest.raises(RuntimeError, match="in-?place"):
         nt.relu_(x)
     assert bool((x == -1).all())
+
+
+@pytest.mark.parametrize(("name", "activation"), [("reglu", torch.relu), ("glu", torch.sigmoid), ("tanh", torch.tanh)])
+def test_a_gate_may_be_edited_where_torch_does_not_save_it(name, activation):
+    def gradients(call):
+        h = x * 1
+        h += call(h, value)
+        return torch.autograd.grad(h.sum(), (x, value))
+
+    x, value = (torch.randn(9, requires_grad=True) for _ in range(2))
+    assert_close(gradients(lambda *both: nt.gated(name, *both)), gradients(lambda h, value: activation(h) * value))
+
+
+def test_forward_mode_keeps_xielus_digits_at_its_root():
+    x = torch.tensor([-2.43248415])
+    assert torch.func.jvp(nt.xielu, (x,), (x,))[0].item() == pytest.approx(-1.105e-8, rel=1e-3, abs=0)

@@ -153,3 +153,14 @@ def test_it_counts_the_flops_of_its_linears(frozen, input_needs_grad):
     for name in frozen:
         getattr(module, name).requires_grad_(False)
     assert flops(module) == flops(lambda x: reference(module, x)) > 0
+
+
+def test_f16_hidden_values_may_pass_its_range_under_transforms_too():
+    module, x = nt.FeedForward(4, 4, dtype=torch.float16), torch.ones(1, 4, dtype=torch.float16)
+    for layer, weight in ((module.gate, 100), (module.up, 100), (module.down, 2**-10)):
+        nn.init.constant_(layer.weight, weight)
+    for y in (module(x), torch.func.vmap(module)(x), torch.func.jvp(module, (x,), (x,))[0]):
+        assert y.tolist() == [[625] * 4]
+    for create_graph in (False, True):
+        (gradient,) = torch.autograd.grad(module(x).sum() / 128, module.down.weight, create_graph=create_graph)
+        assert gradient.unique().item() == 1250

@@ -15,6 +15,10 @@ CALLS = {
     "silu": (nt.silu, F.silu),
     "in place": (lambda x: nt.relu(x * 2, inplace=True), lambda x: F.relu(x * 2)),
     "swiglu": (lambda x: nt.swiglu(x, x), lambda x: F.silu(x) * x),
+    "clamped": (
+        lambda x: nt.swiglu_clamp_input(x, x, limit=0.7),
+        lambda x: F.silu(x.clamp(max=0.7)) * x.clamp(-0.7, 0.7),
+    ),
     "softmax": (lambda x: nt.softmax(x, -1), lambda x: x.softmax(-1)),
     "halves": (lambda x: nt.gated_packed("glu", x, layout="value_first"), F.glu),
     "pairs": (

@@ -6,7 +6,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use nonlin_tiles::{Buffer, Matrix, MatrixMut, Nonzeros, Operand, Plan, Sums, Workspace, even_parts};
 
 use super::experts::Grouping;
-use super::stopping::stop_if_interrupted;
+use crate::stopping::stop_if_interrupted;
 use crate::threads::{for_each, threads_for};
 
 /// Working memory for [`FeedForward`](super::FeedForward) calls, to be used again and again.

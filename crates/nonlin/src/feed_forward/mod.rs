@@ -9,7 +9,6 @@ mod linear;
 mod linear_passes;
 mod packed;
 mod product;
-mod stopping;
 mod totals;
 
 pub use backward::Gradients;
@@ -19,10 +18,9 @@ use linear::check_shape;
 pub use linear::{Linear, LinearGradients};
 use nonlin_kernels::{Function, Kernel, Pass};
 pub use packed::PackedFeedForward;
-use stopping::stoppable;
-pub use stopping::with_interruption;
 
 use crate::settings::supported;
+use crate::stopping::stoppable;
 use crate::{Activation, Dtype, Gate, Matrix, Result};
 
 /// `down(act(up x))`, or `down(act(gate x) · up x)`, over borrowed weights.

@@ -12,7 +12,7 @@ use std::array;
 
 use nonlin_kernels::{Input, Job, Pass};
 
-pub use crate::feed_forward::with_interruption;
+pub use crate::stopping::with_interruption;
 use crate::threads::run;
 pub use crate::threads::{HostThreads, with_host_threads};
 use crate::{Activation, Dtype, Element, Error, Gate, Layout, Mixture, Prelu, Result, bf16, f16};

@@ -110,7 +110,10 @@ fn written<T: Element, const N: usize>(
     lens: [usize; N],
     write: impl FnOnce([&mut [T]; N]) -> Result<()>,
 ) -> Result<[Vec<T>; N]> {
-    let mut arrays = lens.map(Vec::<T>::with_capacity);
+    let mut arrays = [const { Vec::<T>::new() }; N];
+    for (array, len) in arrays.iter_mut().zip(lens) {
+        array.try_reserve_exact(len).map_err(|_| Error::OutOfMemory { bytes: len * size_of::<T>() })?;
+    }
     // SAFETY: each has room for that many, and nothing reads them before they are written.
     write(std::array::from_fn(|index| unsafe {
         slice::from_raw_parts_mut(arrays[index].as_mut_ptr(), lens[index])

@@ -111,7 +111,7 @@ impl CrossEntropy {
         let divisor = if is_mean { counted } else { 1.0 };
         let scale = if divisor == 0.0 { 0.0 } else { self.scale / divisor };
         let job = Job::cross_entropy(entropy, shape, inputs, losses, gradient);
-        let total = run(job, logits.len(), Settings { scale, zeros_if_masked: false });
+        let total = run(job, logits.len(), Settings { scale, zeros_if_masked: false })?;
         Ok(if divisor == 0.0 { f64::NAN } else { total / divisor })
     }
 

@@ -79,7 +79,7 @@ impl BinaryCrossEntropy {
         }
         let (isa, divisor) = (supported(), if is_mean { len as f64 } else { 1.0 });
         let job = Binary { logits, targets, weights: [weights.all, weights.positive], losses, gradient };
-        Ok(sum_pieces(job.pieces(), len, |piece| piece(self.scale / divisor, isa)) / divisor)
+        Ok(sum_pieces(job.pieces(), len, |piece| piece(self.scale / divisor, isa))? / divisor)
     }
 }
 

@@ -14,6 +14,7 @@ pub use task::{Targets, Task};
 
 use crate::error::same_length;
 use crate::settings::supported;
+use crate::stopping::stoppable;
 use crate::threads::{for_each, threads_for};
 use crate::{Element, Error, Result};
 
@@ -78,7 +79,7 @@ fn check_length<T>(expected: (&'static str, usize), name: &'static str, array: O
 }
 
 /// Runs a job of this many elements, and returns the sum of its losses.
-fn run<T: Element>(job: Job<'_, T>, elements: usize, settings: Settings) -> f64 {
+fn run<T: Element>(job: Job<'_, T>, elements: usize, settings: Settings) -> Result<f64> {
     let isa = supported();
     sum_pieces(job.pieces(), elements, |piece| piece.run(&settings, isa))
 }
@@ -88,10 +89,10 @@ fn sum_pieces<P: Send>(
     pieces: impl ExactSizeIterator<Item = P> + Send,
     elements: usize,
     work: impl Fn(P) -> f64 + Sync,
-) -> f64 {
+) -> Result<f64> {
     let threads = threads_for(elements).min(pieces.len());
     if threads <= 1 {
-        return pieces.fold(0.0, |sum, piece| sum + work(piece));
+        return stoppable(|| Ok(pieces.fold(0.0, |sum, piece| sum + work(piece))));
     }
     let mut losses = vec![0.0; pieces.len()];
     // A thread takes several at a time, since memory is quickest in long runs.
@@ -99,6 +100,9 @@ fn sum_pieces<P: Send>(
     let shares = std::iter::from_fn(|| {
         Some(pieces.by_ref().take(share).collect::<Vec<_>>()).filter(|it| !it.is_empty())
     });
-    for_each(threads, shares, |share| share.into_iter().for_each(|(piece, loss)| *loss = work(piece)));
-    losses.iter().sum()
+    stoppable(|| {
+        for_each(threads, shares, |share| share.into_iter().for_each(|(piece, loss)| *loss = work(piece)));
+        Ok(())
+    })?;
+    Ok(losses.iter().sum())
 }

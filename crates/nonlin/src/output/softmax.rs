@@ -75,7 +75,7 @@ impl Softmax {
         let (elements, settings) =
             (out.len(), Settings { scale: 1.0, zeros_if_masked: self.zeros_if_masked });
         let shape = self.axis.shape(argument, elements)?;
-        run(Job::softmax(operation, shape, inputs, out), elements, settings);
+        run(Job::softmax(operation, shape, inputs, out), elements, settings)?;
         Ok(())
     }
 }

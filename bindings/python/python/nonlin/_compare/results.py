@@ -101,8 +101,8 @@ def results_file(
     try:
         if path.stat().st_size and not resume:
             raise ValueError(
-                f"{printable(str(path))} already exists. To reuse its runs, pass resume=True, but only if the model, the data "
-                "and the training are unchanged. To start again, name a new file"
+                f"{printable(str(path))} already exists. To reuse its runs, pass resume=True, but only if the "
+                "model, the data and the training are unchanged. To start again, name a new file"
             )
         try:
             _restore(journal, study, label)

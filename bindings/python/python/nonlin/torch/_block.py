@@ -29,6 +29,9 @@ _COUNT = 1 + len(MATRICES)
 
 def _composed(x: Tensor, matrices: Matrices, name: str, parameters: dict[str, Any]) -> Tensor:
     """The block from torch's linears, which take every device, type and transform."""
+    if isinstance(x, Tensor) and x.dtype == torch.float16 and x.is_cpu and not torch.is_autocast_enabled("cpu"):
+        # As in the kernel, a hidden value may be past float16's range.
+        return _composed(x.float(), matrices, name, parameters).half()
     up, down, gate, up_bias, gate_bias, down_bias = (None if it is None else it.to(x.dtype) for it in matrices)
     assert up is not None and down is not None
     hidden = F.linear(x, up, up_bias)

@@ -75,7 +75,7 @@ def _in_torch(x: Tensor, p: float) -> Tensor:
     """Torch's, but in at least f32. That multiplies a dropped element by zero, which leaves NaN of an infinity."""
     y = F.alpha_dropout(widened(x), p, True)
     dropped = _SELU_FLOOR * math.sqrt((1 - p) / (1 + p * _SELU_FLOOR**2))
-    return y.masked_fill(y.isnan() & x.isinf(), dropped).to(x.dtype)
+    return y.masked_fill(y.isnan().logical_and(x.isinf()), dropped).to(x.dtype)
 
 
 def _not_plain(x: Tensor, seed: int | None, p: float) -> Tensor:

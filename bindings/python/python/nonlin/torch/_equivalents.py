@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -9,6 +10,7 @@ from torch.nn import functional as F
 from nonlin import _native
 
 from ._kernels import check_slopes, function, halved
+from ._precision import is_autocast, widened
 
 
 def swish(x: Tensor, beta: float | Tensor) -> Tensor:
@@ -16,8 +18,22 @@ def swish(x: Tensor, beta: float | Tensor) -> Tensor:
 
 
 def _clamp(x: Tensor, low: float, high: float) -> Tensor:
-    # Unlike `clamp`, `hardtanh` has a gradient of 0 at its limits.
-    return F.hardtanh(x, low, high)
+    # `clamp` passes a gradient at its limits, and DTensor cannot differentiate `hardtanh`. Its `|` is wrong in
+    # inference mode.
+    return torch.where(torch.logical_or(x <= low, x >= high), x.detach().clamp(low, high), x)
+
+
+def _xielu(x: Tensor, p: float | Tensor, n: float | Tensor) -> Tensor:
+    # Its terms cancel, so it is worked out in f64 on the devices that all have it.
+    x = x if x.is_floating_point() else x.to(torch.get_default_dtype())
+    dtype = widened(x).dtype if x.is_cuda and is_autocast(x) else x.dtype
+    if x.dtype != torch.float64:
+        # As in the kernels, parameters are rounded to f32.
+        p, n = (it if isinstance(it, Tensor) else float(np.float32(it)) for it in (p, n))
+    x = x.double() if x.is_cpu or x.is_cuda else widened(x)
+    p, n = (it.to(x.dtype) if isinstance(it, Tensor) else it for it in (p, n))
+    negative = n * x.clamp(max=-1e-6).expm1() + (0.5 - n) * x.masked_fill(x > 0, 0)
+    return torch.where(x > 0, (p * x.relu() + 0.5) * x.relu(), negative).to(dtype)
 
 
 _INFINITY = float("inf")
@@ -46,9 +62,7 @@ _TABLE: dict[str, Callable[..., Tensor]] = {
     "hard_swish": F.hardswish,
     "softsign": F.softsign,
     "thresholded_relu": lambda x, threshold: F.threshold(x, threshold, 0),
-    "xielu": lambda x, p, n: torch.where(
-        x > 0, (p * x.relu() + 0.5) * x.relu(), n * x.clamp(max=-1e-6).expm1() + (0.5 - n) * x.masked_fill(x > 0, 0)
-    ),
+    "xielu": _xielu,
     "gelu_10": lambda x: F.gelu(x).clamp(max=10),
     "laplace": lambda x: torch.special.ndtr((x - 0.707107) / 0.282095),
     "sqrtsoftplus": lambda x: torch.where(

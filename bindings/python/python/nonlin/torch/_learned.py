@@ -53,7 +53,7 @@ def _swish_in_torch(x: Tensor, beta: Tensor) -> Tensor:
     is_far = scaled.abs() > _FAR
     near = x.masked_fill(is_far, 0)
     curved = near * torch.sigmoid(beta * near.clamp(-largest, largest))
-    return torch.where(is_far & (scaled > 0), x, curved)
+    return torch.where(is_far.logical_and(scaled > 0), x, curved)
 
 
 def _swish_kernel(beta: Tensor, **inputs: Tensor) -> Tensor:

@@ -32,6 +32,14 @@ def nested_like(model: Any, parts: Sequence[Tensor], without_axis: int | None = 
     return torch.nested.nested_tensor_from_jagged(torch.cat([*parts], ragged - 1), offsets, jagged_dim=ragged)
 
 
+def are_alike(tensors: Sequence[Tensor]) -> bool:
+    """Whether all are nested, in one way."""
+    first = tensors[0]
+    if not all(x.is_nested and x.layout == first.layout for x in tensors):
+        return False
+    return first.layout != torch.jagged or all(x.shape == first.shape for x in tensors)
+
+
 def on_dense_parts(function: Callable[..., Sequence[Tensor]], *inputs: Any) -> tuple[Tensor, ...]:
     """The function's outputs, nested as the inputs are. It gets dense tensors without the batch axis."""
     x = inputs[0]

@@ -1,10 +1,11 @@
 """The operators for activations and gates, with the chain rule that links each to the next."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from . import _batching, _cuda, _equivalents, _kernels, _nested
 from ._direct import direct_launch, is_plain
@@ -14,11 +15,11 @@ from ._kernels import BACKWARD, FORWARD, SECOND
 _FUNCTION = "str name, str keys, float[] values"
 # Torch does not save the input of these, so a caller may edit it before the backward pass. Their output is no
 # substitute: it has lost the derivative's tail, and a caller may edit that too.
-_INPUT_NOT_SAVED_BY_TORCH = frozenset({"identity", "relu", "sigmoid", "tanh"})
+_INPUT_NOT_SAVED_BY_TORCH = frozenset({"identity", "relu", "sigmoid", "tanh", "reglu", "glu"})
 
 
-def _copies_input(x: Tensor, name: str, keys: str, values: Sequence[float]) -> bool:
-    return _kernels.function(name, False, keys, *values).name in _INPUT_NOT_SAVED_BY_TORCH
+def _copies_input(is_gate: bool) -> Callable[..., bool]:
+    return lambda *args: _kernels.function(args[-3], is_gate, args[-2], *args[-1]).name in _INPUT_NOT_SAVED_BY_TORCH
 
 
 def _needs_float32(is_gate: bool) -> Callable[..., bool]:
@@ -52,21 +53,33 @@ def _elementwise(
             return False
         return _cuda.passes(tensors[0], is_gate, None, name, keys, values) is not None
 
+    def on_parts(*args: Any) -> Any:
+        return operator(*args) if count > 1 else (operator(*args),)
+
+    def without_kernel(*args: Any) -> Any:
+        # Torch has few of its operations on nested tensors.
+        tensors, function = args[: len(inputs)], args[len(inputs) :]
+        if is_compiling() or not _nested.are_alike(tensors):
+            return cast(Any, equivalent)(*args)
+        outputs = _nested.on_dense_parts(lambda *parts: on_parts(*parts, *function), *tensors)
+        return outputs if count > 1 else outputs[0]
+
     def fake(first: Tensor, *_: Any) -> Any:
         return torch.empty_like(first) if count == 1 else (torch.empty_like(first), torch.empty_like(first))
 
     arguments = "".join(f"Tensor {tensor}, " for tensor in inputs)
-    return Operator(
+    operator: Operator[Any] = Operator(
         f"{name}({arguments}{_FUNCTION}) -> {'Tensor' if count == 1 else '(Tensor, Tensor)'}",
         kernel=kernel,
         fake=fake,
         batched=_batching.elementwise,
         derivative=derivative,
-        equivalent=equivalent,
+        equivalent=equivalent and without_kernel,
         on_cuda=None if pass_ == SECOND else on_cuda,
-        copies_input=_copies_input if pass_ == FORWARD and not is_gate else None,
+        copies_input=_copies_input(is_gate) if pass_ == FORWARD else None,
         needs_float32=_needs_float32(is_gate) if pass_ == FORWARD else None,
     )
+    return operator
 
 
 def pull_back(forward: Callable[..., Tensor], inputs: Sequence[Tensor], grad: Tensor, function: Any) -> Any:
@@ -76,18 +89,6 @@ def pull_back(forward: Callable[..., Tensor], inputs: Sequence[Tensor], grad: Te
         own = [x.view_as(x) if x.requires_grad else x.detach().requires_grad_() for x in inputs]
         return torch.autograd.grad(forward(*own, *function), own, grad, create_graph=True)
     return torch.func.vjp(lambda *tensors: forward(*tensors, *function), *inputs)[1](grad)
-
-
-def _backward_equivalent(x: Tensor, grad: Tensor, *function: Any) -> Any:
-    if x.is_nested:
-        return _nested.on_dense_parts(lambda *parts: (activation_backward(*parts, *function),), x, grad)[0]
-    return pull_back(_equivalents.activation, (x,), grad, function)[0]
-
-
-def _gated_backward_equivalent(gate: Tensor, value: Tensor, grad: Tensor, *function: Any) -> Any:
-    if gate.is_nested:
-        return _nested.on_dense_parts(lambda *parts: gated_backward(*parts, *function), gate, value, grad)
-    return pull_back(_equivalents.gated, (gate, value), grad, function)
 
 
 def _backward_derivative(d_dx: Tensor, x: Tensor, grad: Tensor, *function: Any) -> tuple[Tensor, Tensor]:
@@ -132,7 +133,7 @@ activation_backward: Operator[Tensor] = _elementwise(
     ("x", "grad"),
     BACKWARD,
     _backward_derivative,
-    _backward_equivalent,
+    lambda x, grad, *function: pull_back(_equivalents.activation, (x,), grad, function)[0],
 )
 activation: Operator[Tensor] = _elementwise(
     "activation",
@@ -148,7 +149,7 @@ gated_backward: Operator[tuple[Tensor, Tensor]] = _elementwise(
     ("gate", "value", "grad"),
     BACKWARD,
     _gated_backward_derivative,
-    _gated_backward_equivalent,
+    lambda gate, value, grad, *function: pull_back(_equivalents.gated, (gate, value), grad, function),
 )
 gated: Operator[Tensor] = _elementwise(
     "gated",

@@ -34,7 +34,7 @@ def softmax_backward(y: Tensor, grad: Tensor, dim: int, log: bool) -> Tensor:
 
 def _times(mass: Tensor, surprise: Tensor) -> Tensor:
     """The product, in which a mass of zero outweighs an infinite −ln p."""
-    return mass * surprise.masked_fill((mass == 0) & surprise.isinf(), 0)
+    return mass * surprise.masked_fill(surprise.isinf().logical_and(mass == 0), 0)
 
 
 def _beside(model: Any, tensor: Tensor) -> Any:
@@ -74,7 +74,7 @@ def _row_losses(logits: Tensor, targets: Tensor, weight: Tensor | None, ignored:
         return _against_labels(logits.to(dtype), targets, weight, ignored, smoothing)
     masses = targets.to(dtype) * (1 - smoothing) + smoothing / logits.shape[1] if smoothing else targets.to(dtype)
     masses = masses if weight is None else masses * along_classes(weight, logits)
-    idle = (masses == 0).all(1, keepdim=True) & ~logits.amax(1, keepdim=True).isfinite()
+    idle = (masses == 0).all(1, keepdim=True).logical_and(~logits.amax(1, keepdim=True).isfinite())
     return _times(masses, -torch.log_softmax(logits.masked_fill(idle, 0).to(dtype), 1)).sum(1)
 
 

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterator
 from functools import cache, partial
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import numpy as np
 from torch import Tensor, nn
@@ -220,7 +220,7 @@ class _Globals(dict[str, Any]):
 
     def __missing__(self, name: str) -> Any:
         value = self.assumptions.entry(self.function.__globals__, name)
-        if value is ABSENT and (value := self.assumptions.entry(self.function.__builtins__, name)) is ABSENT:
+        if value is ABSENT and (value := self.assumptions.entry(cast(Any, self.function).__builtins__, name)) is ABSENT:
             raise KeyError(name)
         return self.parent if value is super else wrapped(self.assumptions, value, name)
 

@@ -20,14 +20,14 @@ pub fn with_interruption<R>(is_interrupted: fn() -> bool, body: impl FnOnce() ->
     with_local(&IS_INTERRUPTED, Some(is_interrupted), body)
 }
 
-pub(super) fn stop_if_interrupted() {
+pub(crate) fn stop_if_interrupted() {
     if IS_INTERRUPTED.get().is_some_and(|is_interrupted| is_interrupted()) {
         resume_unwind(Box::new(Interrupted));
     }
 }
 
 /// Runs a public call's work. Both kinds of stop unwind to here, which keeps errors out of every inner loop.
-pub(super) fn stoppable<R>(work: impl FnOnce() -> Result<R>) -> Result<R> {
+pub(crate) fn stoppable<R>(work: impl FnOnce() -> Result<R>) -> Result<R> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| match payload.downcast_ref() {
         Some(&OutOfMemory(bytes)) => Err(Error::OutOfMemory { bytes }),
         None if payload.is::<Interrupted>() => Err(Error::Interrupted),
