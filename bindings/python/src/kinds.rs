@@ -11,6 +11,8 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
+use crate::storage::span;
+
 const MOST_LENGTHS: usize = 512;
 const MOST_PER_LENGTH: usize = 16;
 
@@ -27,8 +29,6 @@ pub struct Facts {
     pub shape: Vec<usize>,
     pub strides: Vec<usize>,
     pub len: usize,
-    /// The elements of its storage from its first to its last.
-    pub span: usize,
     pub is_contiguous: bool,
     pub is_dense: bool,
     pub requires_grad: bool,
@@ -37,12 +37,20 @@ pub struct Facts {
 /// One kind of tensor, and the kinds of the same length that were seen before it.
 pub struct Kind {
     pub facts: Facts,
+    /// The elements from its first to its last.
+    pub span: usize,
     earlier: Option<Arc<Kind>>,
 }
 
 impl Kind {
     fn chain(first: &Option<Arc<Self>>) -> impl Iterator<Item = &Arc<Self>> {
         std::iter::successors(first.as_ref(), |kind| kind.earlier.as_ref())
+    }
+
+    /// Whether tensors of the two kinds have each element at the same place.
+    pub fn lies_like(&self, Self { facts: other, .. }: &Self) -> bool {
+        let Facts { dtype, device, shape, strides, .. } = &self.facts;
+        (dtype, device, shape, strides) == (&other.dtype, &other.device, &other.shape, &other.strides)
     }
 
     pub fn has(&self, tensor: &Bound<'_, PyAny>) -> PyResult<bool> {
@@ -97,9 +105,11 @@ impl<const ON_CPU: bool> Kinds<ON_CPU> {
                 return Ok(Some(Arc::clone(kind)));
             }
         }
-        let Some(facts) = describe.bind(py).call1((tensor,))?.extract()? else { return Ok(None) };
+        let Some(facts): Option<Facts> = describe.bind(py).call1((tensor,))?.extract()? else {
+            return Ok(None);
+        };
         let earlier = known.clone().filter(|_| Kind::chain(&known).count() < MOST_PER_LENGTH);
-        let kind = Arc::new(Kind { facts, earlier });
+        let kind = Arc::new(Kind { span: span(&facts.shape, &facts.strides), facts, earlier });
         self.with(|Known { by_length, .. }| {
             let forgotten = (by_length.len() >= MOST_LENGTHS).then(|| std::mem::take(by_length));
             (forgotten, by_length.insert(len, Arc::clone(&kind)))

@@ -16,6 +16,7 @@ mod kinds;
 mod openmp;
 mod output;
 mod reports;
+mod storage;
 mod tensors;
 mod width;
 
@@ -112,6 +113,8 @@ mod _native {
     };
     #[pymodule_export]
     use super::reports::Diagnosis;
+    #[pymodule_export]
+    use super::storage::Storages;
     #[pymodule_export]
     use super::tensors::Direct;
     #[pymodule_export]

@@ -8,13 +8,14 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use crate::addresses::{DETACHED_ELEMENTS, address, compute, dtype_of_code};
+use crate::addresses::{DETACHED_ELEMENTS, MOST_OPERANDS, address, compute, dtype_of_code, order_of_code};
 use crate::block::{Block, Description};
 use crate::cuda::CudaKernel;
 use crate::function::Function;
 use crate::init::Scheme;
 use crate::kinds::{Facts, Kind, Kinds};
 use crate::output::{Form, axis_index, cross_entropy_run, softmax_run};
+use crate::storage::{Held, Storages};
 use crate::value_error;
 
 type Object<'py> = Bound<'py, PyAny>;
@@ -28,10 +29,7 @@ struct Torch {
     forward_ad: Py<PyAny>,
     is_grad_enabled: Py<PyAny>,
     get_num_threads: Py<PyAny>,
-    data_ptr: Py<PyAny>,
-    storage_offset: Py<PyAny>,
-    storage: Py<PyAny>,
-    storage_bytes: Py<PyAny>,
+    storages: Py<Storages>,
     allocate: Py<PyAny>,
     describe: Py<PyAny>,
     describe_labels: Py<PyAny>,
@@ -41,12 +39,7 @@ struct Torch {
     current_stream: Py<PyAny>,
 }
 
-/// Where a tensor starts. Its memory lasts as long as this, even if another thread gives the tensor new data.
-struct Held<'py> {
-    start: usize,
-    _storage: Object<'py>,
-}
-
+type Alike<'py> = (Arc<Kind>, [Option<Held<'py>>; 3]);
 type Located<'py> = PyResult<Option<(Arc<Kind>, Held<'py>)>>;
 
 /// Forward calls that go round torch's dispatcher. Each gives None if the dispatcher has to see it.
@@ -103,17 +96,67 @@ impl Direct {
         if kind.facts.requires_grad && is_recorded()? {
             return Ok(None);
         }
-        let (start, size) = (self.start(tensor)?, dtype_of_code(kind.facts.dtype)?.size());
-        let offset: usize = torch.storage_offset.bind(py).call1((tensor,))?.extract()?;
-        let storage = torch.storage.bind(py).call1((tensor,))?;
-        let bytes: usize = torch.storage_bytes.bind(py).call1((&storage,))?.extract()?;
-        // Its storage may have been freed or cut short, or it may lie at an odd offset in a buffer.
-        let is_whole = start > offset * size && (offset + kind.facts.span) * size <= bytes;
-        Ok((is_whole && start.is_multiple_of(size)).then_some((kind, Held { start, _storage: storage })))
+        let size = dtype_of_code(kind.facts.dtype)?.size();
+        let held = torch.storages.get().hold(tensor, kind.span, size)?;
+        // It may lie at an odd offset in a buffer.
+        Ok(held.filter(|held| held.start.is_multiple_of(size)).map(|held| (kind, held)))
+    }
+
+    /// Up to three inputs, and the kind of the first, if they are dense and lie alike.
+    fn alike<'py>(
+        &self,
+        inputs: impl IntoIterator<Item = Object<'py>>,
+        locate: impl Fn(usize, &Object<'py>) -> Located<'py>,
+    ) -> PyResult<Option<Alike<'py>>> {
+        let (mut first, mut all) = (None::<Arc<Kind>>, [None, None, None]);
+        for ((index, tensor), slot) in inputs.into_iter().enumerate().zip(&mut all) {
+            let Some((kind, held)) = locate(index, &tensor)? else { return Ok(None) };
+            match &first {
+                None if kind.facts.is_dense => first = Some(kind),
+                Some(first) if Arc::ptr_eq(first, &kind) || first.lies_like(&kind) => {}
+                _ => return Ok(None),
+            }
+            *slot = Some(held);
+        }
+        Ok(first.map(|kind| (kind, all)))
+    }
+
+    /// Runs a pass on the CPU, from these inputs to these outputs.
+    fn run(
+        &self,
+        py: Python<'_>,
+        (function, order): (&Function, Order),
+        (kind, inputs): &Alike<'_>,
+        outputs: &[Object<'_>],
+    ) -> PyResult<()> {
+        let (len, dtype) = (kind.facts.len, dtype_of_code(kind.facts.dtype)?);
+        let (starts, count) = self.starts(inputs, outputs)?;
+        // SAFETY: we hold each tensor's memory, and its guard showed that it is one block of `len` such elements.
+        let run = || unsafe { function.0.run(order, dtype, len, &starts.map(address)[..count]) };
+        compute(py, len, self.threads(py, len)?, run).map_err(value_error)
+    }
+
+    /// Where each input and then each output starts, and how many there are.
+    fn starts(
+        &self,
+        inputs: &[Option<Held<'_>>],
+        outputs: &[Object<'_>],
+    ) -> PyResult<([usize; MOST_OPERANDS], usize)> {
+        let (mut starts, mut count) = ([0; MOST_OPERANDS], 0);
+        let all = inputs
+            .iter()
+            .flatten()
+            .map(|input| Ok(input.start))
+            .chain(outputs.iter().map(|it| self.start(it)));
+        for start in all {
+            starts[count] = start?;
+            count += 1;
+        }
+        Ok((starts, count))
     }
 
     fn start(&self, tensor: &Object<'_>) -> PyResult<usize> {
-        self.torch.data_ptr.bind(tensor.py()).call1((tensor,))?.extract()
+        self.torch.storages.get().start(tensor)
     }
 
     fn threads(&self, py: Python<'_>, work: usize) -> PyResult<usize> {
@@ -151,24 +194,30 @@ impl Direct {
         if self.is_watched(py)? {
             return Ok(None);
         }
-        let Some((kind, first)) = self.input(0, x)?.filter(|(kind, _)| kind.facts.is_dense) else {
-            return Ok(None);
-        };
-        let second = match value.map(|value| self.input(0, value)).transpose()? {
-            Some(Some((other, second))) if Arc::ptr_eq(&other, &kind) => Some(second),
-            Some(_) => return Ok(None),
-            None => None,
-        };
-        let (len, dtype) = (kind.facts.len, dtype_of_code(kind.facts.dtype)?);
-        let mut addresses = [first.start, second.as_ref().map_or(0, |second| second.start), 0].map(address);
-        let y = if in_place { x.clone() } else { self.torch.allocate.bind(py).call1(&kind.facts.layout)? };
-        let inputs = 1 + usize::from(value.is_some());
-        addresses[inputs] = address(if in_place { first.start } else { self.start(&y)? });
-        let threads = self.threads(py, len)?;
-        // SAFETY: we hold each tensor, and the guard showed that it is one block of `len` such elements.
-        let run = || unsafe { function.0.run(Order::Forward, dtype, len, &addresses[..=inputs]) };
-        compute(py, len, threads, run).map_err(value_error)?;
+        let inputs = [x].into_iter().chain(value).cloned();
+        let Some(inputs) = self.alike(inputs, |_, tensor| self.input(0, tensor))? else { return Ok(None) };
+        let y =
+            if in_place { x.clone() } else { self.torch.allocate.bind(py).call1(&inputs.0.facts.layout)? };
+        self.run(py, (function, Order::Forward), &inputs, std::slice::from_ref(&y))?;
         Ok(Some(y))
+    }
+
+    /// The outputs of any pass, for dense inputs that lie alike.
+    #[pyo3(signature = (function, pass_, /, *inputs))]
+    fn apply<'py>(
+        &self,
+        function: &Function,
+        pass_: usize,
+        inputs: &Bound<'py, PyTuple>,
+    ) -> PyResult<Option<Vec<Object<'py>>>> {
+        let (py, order) = (inputs.py(), order_of_code(pass_)?);
+        let inputs =
+            if self.is_watched(py)? { None } else { self.alike(inputs, |index, it| self.input(index, it))? };
+        let Some(inputs) = inputs else { return Ok(None) };
+        let allocate = |_| self.torch.allocate.bind(py).call1(&inputs.0.facts.layout);
+        let outputs = function.0.operands(order).1.iter().map(allocate).collect::<PyResult<Vec<_>>>()?;
+        self.run(py, (function, order), &inputs, &outputs)?;
+        Ok(Some(outputs))
     }
 
     /// The `count` outputs of a CUDA kernel, for dense inputs that lie alike on the current device.
@@ -183,26 +232,19 @@ impl Direct {
         if self.is_watched(py)? {
             return Ok(None);
         }
-        let mut held: Vec<(Arc<Kind>, Held<'_>)> = Vec::with_capacity(inputs.len());
-        for tensor in inputs {
-            let kind = || self.gpu_kinds.of(0, &tensor, &torch.describe_on_gpu);
-            match self.located(&tensor, kind, || torch.is_grad_enabled.bind(py).call0()?.is_truthy())? {
-                Some(input) if held.iter().all(|(other, _)| Arc::ptr_eq(other, &input.0)) => held.push(input),
-                _ => return Ok(None),
-            }
-        }
-        let Some(Facts { layout, len, device, is_dense: true, .. }) = held.first().map(|it| &it.0.facts)
-        else {
-            return Ok(None);
+        let locate = |index, tensor: &Object<'py>| {
+            let kind = || self.gpu_kinds.of(index, tensor, &torch.describe_on_gpu);
+            self.located(tensor, kind, || torch.is_grad_enabled.bind(py).call0()?.is_truthy())
         };
+        let Some((kind, inputs)) = self.alike(inputs, locate)? else { return Ok(None) };
+        let Facts { layout, len, device, .. } = &kind.facts;
         if torch.current_gpu.bind(py).call0()?.extract::<isize>()? != *device {
             return Ok(None);
         }
         let outputs = (0..count).map(|_| torch.allocate_on_gpu.bind(py).call1(layout));
         let outputs = outputs.collect::<PyResult<Vec<_>>>()?;
-        let starts =
-            held.iter().map(|(_, input)| Ok(input.start)).chain(outputs.iter().map(|it| self.start(it)));
-        let arrays = starts.map(|start| Ok(start? as u64)).collect::<PyResult<_>>()?;
+        let (starts, count) = self.starts(&inputs, &outputs)?;
+        let arrays = starts[..count].iter().map(|&start| start as u64).collect();
         kernel.launch(torch.current_stream.bind(py).call1((*device,))?.extract()?, *len, arrays)?;
         Ok(Some(outputs))
     }

@@ -141,6 +141,7 @@ impl<'a> Matrix<'a> {
     }
 
     /// One row in every `spacing`, from `first` on, which is less than that.
+    #[inline]
     pub(crate) fn every(self, spacing: usize, first: usize) -> Self {
         Self {
             start: self.at(first, 0),

@@ -110,7 +110,6 @@ struct Bundle<'a> {
     first: usize,
     spacing: usize,
     rows: Matrix<'a>,
-    next: Matrix<'a>,
 }
 
 /// Some lanes side by side, a step of depth at a time.
@@ -122,18 +121,17 @@ struct Panels {
 }
 
 impl<'a> Product<'a> {
-    /// Deals the weights' rows into bundles of up to `size`, and gives each with the one that follows it.
+    /// Deals the weights' rows into bundles of up to `size`. Each row of one is followed by a row of the next.
     ///
     /// A bundle's rows lie far apart, so that each continues a long run through memory.
     fn bundles(&self, size: usize, depths: &Range<usize>) -> impl Iterator<Item = Bundle<'a>> + use<'a> {
-        let now = self.weights.columns(depths.clone());
-        let later = self.weights.columns(depths.end..self.plan.depth.min(depths.end + depths.len()));
-        let spacing = now.shape()[0].div_ceil(size);
-        (0..spacing).map(move |first| {
-            let next =
-                if first + 1 < spacing { now.every(spacing, first + 1) } else { later.every(spacing, 0) };
-            Bundle { first, spacing, rows: now.every(spacing, first), next }
-        })
+        let weights = self.weights.columns(depths.clone());
+        let spacing = weights.shape()[0].div_ceil(size);
+        (0..spacing).map(move |first| Bundle { first, spacing, rows: weights.every(spacing, first) })
+    }
+
+    fn next_bundle(&self, rows: Matrix<'_>, turns: usize) -> Ahead {
+        Ahead::over(rows, self.weights.strides[0], turns)
     }
 
     fn packed(&self, panels: Matrix<'_>, first_step: usize, lanes: usize) -> Panels {
@@ -228,13 +226,13 @@ impl<'a> Product<'a> {
         // Rows that are used up quickly are best fetched just before they are read.
         let is_brief =
             copies.is_none() && panels.vectors <= engine.panel_vectors && tokens < 2 * engine.lanes;
-        for Bundle { first, spacing, mut rows, next } in self.bundles(strip::ROWS, depths) {
+        for Bundle { first, spacing, mut rows } in self.bundles(strip::ROWS, depths) {
+            let mut ahead = if is_brief { Ahead::near(rows, turns) } else { self.next_bundle(rows, turns) };
             if let Some(copies) = &mut copies {
                 let mut copy = copies.matrix(self.plan.dtype(), [rows.shape()[0], steps * step]);
                 engine.copy_padded(rows, copy.reborrow());
                 rows = copy.into_view();
             }
-            let mut ahead = if is_brief { Ahead::near(rows, turns) } else { Ahead::over(next, turns) };
             // SAFETY: the rows are whole steps, and the operand's panels reach the end of the depth.
             unsafe { self.strip([first, spacing], rows, steps, panels, &mut ahead) }
         }
@@ -248,11 +246,11 @@ impl<'a> Product<'a> {
         let passes = groups.clone().count();
         let tile_rows = tile.rows(tokens.div_ceil(passes));
         let turns = passes * (depth / (engine.lanes * self.plan.word()));
-        for Bundle { first, spacing, rows, next } in self.bundles(tile_rows, &(0..depth)) {
+        for Bundle { first, spacing, rows } in self.bundles(tile_rows, &(0..depth)) {
             let mut ahead = match passes {
                 _ if tokens <= MOST_UNPREFETCHED => Ahead::NOTHING,
                 1 => Ahead::near(rows, turns),
-                _ => Ahead::over(next, turns),
+                _ => self.next_bundle(rows, turns),
             };
             for group in groups.clone() {
                 let dots = Dots {

@@ -11,7 +11,7 @@ import torch
 import nonlin
 import nonlin.torch as nt
 from nonlin import _native
-from nonlin.torch import _calls, _cuda, _functions
+from nonlin.torch import _calls, _cuda, _direct, _functions
 
 DRIVER = ctypes.CDLL("libcuda.so")
 DTYPES = {0: np.float32, 2: ml_dtypes.bfloat16}
@@ -206,3 +206,24 @@ def test_in_place_is_one_launch_and_copies_only_for_the_backward_pass(requires_g
     assert launches() - count == 1
     assert sum(event.name == "aten::copy_" for event in profile.events()) == requires_grad
     torch.testing.assert_close(x, F.silu(source))
+
+
+def test_the_fast_path_launches_only_on_dense_inputs_that_lie_alike():
+    on_host = {
+        "describe_on_gpu": _direct.TORCH["describe"],
+        "allocate_on_gpu": _direct.TORCH["allocate"],
+        "current_stream": lambda device: 55,
+    }
+    launch, elsewhere = (
+        _native.Direct(_direct.TORCH | on_host | {"current_gpu": lambda gpu=gpu: gpu}).launch for gpu in (-1, 1)
+    )
+    forward, backward = (_native.CudaKernel(REGLU, direction, 0, None, 0) for direction in (False, True))
+    gate, value, grad = torch.randint(-9, 9, (3, 5, 7)).float()
+    assert torch.equal(launch(forward, 1, gate, value)[0], gate.relu() * value)
+    expected = [(gate > 0) * value * grad, gate.relu() * grad]
+    torch.testing.assert_close(launch(backward, 2, gate, value, grad), expected, rtol=0, atol=0)
+    assert ctypes.c_long.in_dll(DRIVER, "last_stream").value == 55
+    for other in (value[:4], value.T.contiguous().T, value.double(), value.clone().requires_grad_(), 1.0):
+        assert launch(forward, 1, gate, other) is None
+    assert launch(forward, 1, gate[:, ::2], value[:, ::2]) is None
+    assert elsewhere(forward, 1, gate, value) is None

@@ -20,16 +20,16 @@ impl Ahead {
     pub const NOTHING: Self =
         Self { column: std::ptr::null(), row_stride: 0, bytes_a_turn: 0, is_near: false };
 
-    /// Through the rows that come next, into the second-level cache, in this many turns.
-    pub fn over(next: Matrix<'_>, turns: usize) -> Self {
-        let bytes = if next.has_dense_rows() { next.shape()[1] * next.dtype().size() } else { 0 };
-        let bytes_a_turn = bytes.div_ceil(turns.max(1));
-        Self { column: next.start, row_stride: next.strides[0], bytes_a_turn, is_near: false }
+    /// Through rows that lie `offset` bytes after these, into the second-level cache, in this many turns.
+    pub fn over(rows: Matrix<'_>, offset: usize, turns: usize) -> Self {
+        let bytes = if rows.has_dense_rows() { rows.shape()[1] * rows.dtype().size() } else { 0 };
+        let (column, bytes_a_turn) = (rows.start.wrapping_add(offset), bytes.div_ceil(turns.max(1)));
+        Self { column, row_stride: rows.strides[0], bytes_a_turn, is_near: false }
     }
 
     /// Just in front of a tile that reads these rows once, in this many turns.
     pub fn near(rows: Matrix<'_>, turns: usize) -> Self {
-        Self { is_near: true, ..Self::over(rows, turns) }
+        Self { is_near: true, ..Self::over(rows, 0, turns) }
     }
 
     #[inline(always)]

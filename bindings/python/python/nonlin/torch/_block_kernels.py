@@ -16,11 +16,10 @@ Matrices = Sequence[Any]
 
 def _held(*tensors: Tensor | None) -> list[Any]:
     """Each as it is now. One that was saved for the backward pass may have been moved or converted since."""
-    aliases = [None if tensor is None else held(tensor) if tensor.is_cpu else tensor for tensor in tensors]
-    for alias in aliases:
-        if alias is not None and not alias.is_cpu:
-            raise RuntimeError(f"a tensor of the block is on {alias.device}, expected the CPU, where its input is")
-    return aliases
+    for tensor in tensors:
+        if tensor is not None and not tensor.is_cpu:
+            raise RuntimeError(f"a tensor of the block is on {tensor.device}, expected the CPU, where its input is")
+    return [None if tensor is None else held(tensor) for tensor in tensors]
 
 
 def _described(tensor: Tensor | None) -> Any:

@@ -17,7 +17,7 @@ from torch.nn import Parameter
 
 from nonlin import _native
 
-from ._kernels import DTYPES, span
+from ._kernels import DTYPES, STORAGES
 
 _guards: Any = torch._C._dynamo.guards
 
@@ -68,37 +68,33 @@ def _describe(x: Tensor, codes: Mapping[torch.dtype, int] = DTYPES, any_device: 
         "shape": shape,
         "strides": strides,
         "len": x.numel(),
-        "span": span(x),
         "is_contiguous": x.is_contiguous(),
         "is_dense": x.is_contiguous() or x.is_contiguous(memory_format=torch.channels_last),
         "requires_grad": x.requires_grad,
     }
 
 
-_direct = _native.Direct(
-    {
-        "tensor_types": (Tensor, Parameter),
-        # True while a mode sees every call. The guards notice tracers and transforms.
-        "watchers": [_len_torch_dispatch_stack, _is_torch_function_mode_enabled],
-        "forward_ad": forward_ad,
-        "is_grad_enabled": torch.is_grad_enabled,
-        "get_num_threads": torch.get_num_threads,
-        "data_ptr": Tensor.data_ptr,
-        "storage_offset": Tensor.storage_offset,
-        "storage": Tensor.untyped_storage,
-        "storage_bytes": torch.UntypedStorage.nbytes,
-        # What compiled code allocates with: half the cost of `empty_like`.
-        "allocate": _guards._empty_strided_cpu,
-        "describe": _describe,
-        # Of the labels' dtype, only the size is read.
-        "describe_labels": lambda x: _describe(x, {torch.int64: DTYPES[torch.float64]}),
-        "describe_on_gpu": lambda x: _describe(x, DTYPES, True) if x.is_cuda else None,
-        # A build without CUDA lacks these, and has no tensor that would need them.
-        "allocate_on_gpu": getattr(_guards, "_empty_strided_cuda", None),
-        "current_gpu": getattr(torch._C, "_cuda_getDevice", None),
-        "current_stream": getattr(torch._C, "_cuda_getCurrentRawStream", None),
-    }
-)
-# Each gives a forward pass, or None if the call needs the operator. The compiler must not reach them.
+TORCH: dict[str, Any] = {
+    "tensor_types": (Tensor, Parameter),
+    # True while a mode sees every call. The guards notice tracers and transforms.
+    "watchers": [_len_torch_dispatch_stack, _is_torch_function_mode_enabled],
+    "forward_ad": forward_ad,
+    "is_grad_enabled": torch.is_grad_enabled,
+    "get_num_threads": torch.get_num_threads,
+    "storages": STORAGES,
+    # What compiled code allocates with: half the cost of `empty_like`.
+    "allocate": _guards._empty_strided_cpu,
+    "describe": _describe,
+    # Of the labels' dtype, only the size is read.
+    "describe_labels": lambda x: _describe(x, {torch.int64: DTYPES[torch.float64]}),
+    "describe_on_gpu": lambda x: _describe(x, DTYPES, True) if x.is_cuda else None,
+    # A build without CUDA lacks these, and has no tensor that would need them.
+    "allocate_on_gpu": getattr(_guards, "_empty_strided_cuda", None),
+    "current_gpu": getattr(torch._C, "_cuda_getDevice", None),
+    "current_stream": getattr(torch._C, "_cuda_getCurrentRawStream", None),
+}
+_direct = _native.Direct(TORCH)
+# Each gives its results, or None if the call needs the operator. The compiler must not reach them.
 direct_forward, direct_softmax, direct_feed_forward = _direct.forward, _direct.softmax, _direct.feed_forward
-direct_cross_entropy, direct_fill, direct_launch = _direct.cross_entropy, _direct.fill, _direct.launch
+direct_cross_entropy, direct_fill = _direct.cross_entropy, _direct.fill
+direct_apply, direct_launch = _direct.apply, _direct.launch

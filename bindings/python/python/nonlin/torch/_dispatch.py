@@ -39,7 +39,8 @@ def saved_copy(x: Tensor) -> Tensor:
 class Operator(Generic[_Result]):
     """`torch.ops.nonlin.NAME`, whose tensor arguments come first.
 
-    `kernel`, `fake` and `equivalent` take the operator's arguments. `derivative` takes the outputs' gradients and
+    `kernel`, `fake` and `equivalent` take the operator's arguments, and so does `direct`, a quicker kernel that may
+    decline with None. `derivative` takes the outputs' gradients and
     then those arguments, and returns a gradient for each tensor. The input tensors from `first_saved` on are
     all that is saved, or in their place the output. Tensors after the first may have any of `later_dtypes`.
     `batched` takes the operator, the batch size, each argument's batch axis and the arguments. `on_cuda` takes
@@ -54,6 +55,7 @@ class Operator(Generic[_Result]):
         kernel: Callable[..., _Result],
         fake: Callable[..., Any],
         batched: Callable[..., Any],
+        direct: Callable[..., _Result | None] | None = None,
         derivative: Callable[..., Sequence[Tensor | None]] | None = None,
         equivalent: Callable[..., Any] | None = None,
         on_cuda: Callable[..., bool] | None = None,
@@ -66,7 +68,7 @@ class Operator(Generic[_Result]):
         self.name = schema.partition("(")[0]
         self.tensors = schema.partition("->")[0].count("Tensor ")
         self._kernel, self.derivative, self.equivalent = kernel, derivative, equivalent
-        self.copies_input, self.needs_float32 = copies_input, needs_float32
+        self.copies_input, self.needs_float32, self._direct = copies_input, needs_float32, direct
         self.first_saved, self.on_cuda = first_saved, on_cuda
         self.saves_output, self.dtypes = saves_output, (DTYPES, *[later_dtypes] * (self.tensors - 1))
         _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))  # type: ignore[no-untyped-call]
@@ -99,6 +101,8 @@ class Operator(Generic[_Result]):
         return self._record(self.kernel, *args) if needs_grad and is_grad_enabled() else self.kernel(*args)
 
     def kernel(self, *args: Any) -> _Result:
+        if self._direct is not None and (result := self._direct(*args)) is not None:
+            return result
         return self._kernel(*map(held, args[: self.tensors]), *args[self.tensors :])
 
     def _record(self, run: Callable[..., Any], *args: Any) -> _Result:

@@ -7,7 +7,7 @@ that an operator's schema can hold.
 import ctypes
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -18,6 +18,11 @@ from . import _cuda
 
 DTYPES = {torch.float32: 0, torch.float64: 1, torch.bfloat16: 2, torch.float16: 3}
 FORWARD, BACKWARD, SECOND = range(3)
+
+STORAGES = _native.Storages(Tensor, torch.UntypedStorage)
+check_storage = STORAGES.check
+# An alias whose memory stays, even if another thread assigns to the tensor's `.data`.
+held: Callable[[Tensor], Tensor] = STORAGES.alias
 
 
 def share_torch_threads() -> None:
@@ -38,26 +43,6 @@ def _check(name: str, tensor: Tensor, shape: Sequence[int], dtype: torch.dtype) 
         raise ValueError(f"{name} has shape {tuple(tensor.shape)}, expected {tuple(shape)}")
     if tensor.dtype != dtype:
         raise TypeError(f"{name} has dtype {tensor.dtype}, expected {dtype}")
-
-
-def span(x: Tensor) -> int:
-    """The elements of its storage from its first to its last."""
-    if x.is_contiguous() or not x.numel():
-        return x.numel()
-    return 1 + sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
-
-
-def check_storage(x: Tensor) -> None:
-    offset, size, elements = x.storage_offset(), x.itemsize, span(x)
-    if elements and (x.data_ptr() <= offset * size or x.untyped_storage().nbytes() < (offset + elements) * size):
-        raise RuntimeError("the tensor's storage has been freed or cut short, expected one that holds its values")
-
-
-def held(x: Tensor) -> Tensor:
-    """An alias whose memory and layout stay as they are, even if another thread assigns to `x.data`."""
-    alias = x.data
-    check_storage(alias)
-    return alias
 
 
 def is_aligned(x: Tensor) -> bool:

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.compiler import is_compiling
 
 from . import _batching, _cuda, _equivalents, _kernels, _nested
-from ._direct import direct_launch, is_plain
+from ._direct import direct_apply, direct_launch, is_plain
 from ._dispatch import Operator
 from ._kernels import BACKWARD, FORWARD, SECOND
 
@@ -36,12 +36,20 @@ def _elementwise(
     is_gate = "value" in inputs
     count = 2 if is_gate and pass_ != FORWARD else 1
 
+    def direct(*args: Any) -> Any:
+        *tensors, name, keys, values = args
+        if not _cuda.is_on_gpu(tensors[0]):
+            outputs = direct_apply(_kernels.function(name, is_gate, keys, *values), pass_, *tensors)
+        else:
+            passes = _cuda.passes(tensors[0], is_gate, None, name, keys, values)
+            outputs = None if passes is None else direct_launch(passes[pass_], count, *tensors)
+        return None if outputs is None else outputs[0] if count == 1 else tuple(outputs)
+
     def kernel(*args: Any) -> Any:
         *tensors, name, keys, values = args
         named = dict(zip(inputs, tensors, strict=True))
         if _cuda.is_on_gpu(tensors[0]) and (passes := _cuda.passes(tensors[0], is_gate, None, name, keys, values)):
-            outputs = direct_launch(passes[pass_], count, *tensors)
-            outputs = outputs or _kernels.elementwise_on_gpu(passes[pass_], count, named)
+            outputs = _kernels.elementwise_on_gpu(passes[pass_], count, named)
         else:
             outputs = _kernels.elementwise(_kernels.function(name, is_gate, keys, *values), pass_, count, named)
         return outputs[0] if count == 1 else tuple(outputs)
@@ -71,6 +79,7 @@ def _elementwise(
     operator: Operator[Any] = Operator(
         f"{name}({arguments}{_FUNCTION}) -> {'Tensor' if count == 1 else '(Tensor, Tensor)'}",
         kernel=kernel,
+        direct=direct,
         fake=fake,
         batched=_batching.elementwise,
         derivative=derivative,
