@@ -1,9 +1,13 @@
 """Blocks of equal size, with weights that suit them."""
 
+import copy
+import io
 import pickle
+import weakref
 
 import pytest
 import torch
+from torch import nn
 
 import nonlin.torch as nt
 
@@ -54,7 +58,11 @@ def reset_each(model):
             module.reset_parameters()
 
 
-@pytest.mark.parametrize("reset", [reset_each, nt.FeedForward.reset_parameters])
+def reset_all(model):
+    model.apply(lambda module: module.reset_parameters())
+
+
+@pytest.mark.parametrize("reset", [reset_each, reset_all, nt.FeedForward.reset_parameters])
 @pytest.mark.parametrize(
     ("name", "options"), [("leaky_relu", {"alpha": 0.9}), ("swiglu", {}), ("mish", {"gated": True})]
 )
@@ -64,6 +72,35 @@ def test_a_reset_block_keeps_its_scale(name, options, reset):
     reset(block)
     assert block(torch.randn(512, 256)).square().mean().item() * 24 == pytest.approx(1, rel=0.2)
     assert not any(layer.bias.any() for layer in block.children())
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning", "ignore::FutureWarning")
+def test_the_layers_are_torchs_own():
+    block = nt.matched_feed_forward("swiglu", 16)
+    assert {type(layer) for layer in block.children()} == {nn.Linear}
+    quantized = torch.ao.quantization.quantize_dynamic(block, {nn.Linear})
+    assert {type(layer) for layer in quantized.children()} == {torch.ao.nn.quantized.dynamic.Linear}
+
+
+def saved_and_loaded(module):
+    torch.save(module, file := io.BytesIO())
+    with torch.serialization.safe_globals([nt.FeedForward, nn.Linear]):
+        return torch.load(io.BytesIO(file.getvalue()))
+
+
+@pytest.mark.parametrize("duplicate", [saved_and_loaded, copy.deepcopy])
+def test_a_copy_resets_its_own_weights(duplicate):
+    block = nt.matched_feed_forward("swiglu", 64, residual_branches=24)
+    twin, before = duplicate(block), block.down.weight.clone()
+    reset_each(twin)
+    assert torch.equal(block.down.weight, before) and not torch.equal(twin.down.weight, before)
+    assert twin.down.weight.std().item() == pytest.approx(before.std().item(), rel=0.05)
+    assert b"nonlin" not in pickle.dumps(twin.down)
+
+
+def test_a_dropped_block_frees_its_weights_at_once():
+    layer = weakref.ref(nt.matched_feed_forward("swiglu", 16).down)
+    assert layer() is None
 
 
 def test_a_matched_block_runs_fused(monkeypatch):

@@ -4,37 +4,22 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.compiler import is_dynamo_compiling
 
 from nonlin import _native
 from nonlin._fit import with_table
 
 from ._block import feed_forward
 from ._calls import forward, gated, native_function
+from ._checkpoints import is_checkpointed
 from ._hooks import has_global_hooks, is_intercepted
-from .init import weights_
+from ._layer_schemes import follow_scheme
 
 _GATES = {name.replace("_", "") for name in _native.gates()}
 
 
 def names_a_gate(name: str) -> bool:
     return name.lower().replace("_", "").replace("-", "") in _GATES
-
-
-class SchemeLinear(nn.Linear):
-    """A linear layer with a zero bias and weights from `nonlin.init`, also when it is reset."""
-
-    def __init__(self, layer: nn.Linear, scheme: str, **options: Any) -> None:
-        self.scheme, self.scheme_options = with_table(scheme), options
-        weight = layer.weight
-        super().__init__(layer.in_features, layer.out_features, layer.bias is not None, weight.device, weight.dtype)
-
-    def reset_parameters(self, seed: int | None = None) -> None:
-        weights_(self.weight, self.scheme, seed=seed, **self.scheme_options)
-        if self.bias is not None:
-            nn.init.zeros_(self.bias)
-
-
-_PLAIN_LAYERS = (nn.Linear, SchemeLinear)
 
 
 class FeedForward(nn.Module):
@@ -69,6 +54,11 @@ class FeedForward(nn.Module):
         self.up = nn.Linear(dim, hidden, **options)
         self.down = nn.Linear(hidden, dim if out_dim is None else out_dim, **options)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        for layer in self.children():
+            follow_scheme(layer)
+
     def reset_parameters(self) -> None:
         for layer in (self.gate, self.up, self.down):
             if layer is not None:
@@ -76,18 +66,14 @@ class FeedForward(nn.Module):
 
     def forward(self, input: Tensor) -> Tensor:
         matrices: dict[str, Any] = {**self.activation_parameters}
-        if has_global_hooks():
+        # A hook may come or go between a checkpoint's two passes. The compiler makes both from one trace.
+        if has_global_hooks() or (not is_dynamo_compiling() and is_checkpointed()):
             return self.layer_by_layer(input)
         for name in ("gate", "up", "down"):
             # A module's attributes are slow to reach.
             if (layer := self._modules.get(name)) is not None:
                 own = layer._parameters
-                if (
-                    type(layer) not in _PLAIN_LAYERS
-                    or is_intercepted(layer)
-                    or "weight" not in own
-                    or "bias" not in own
-                ):
+                if type(layer) is not nn.Linear or is_intercepted(layer) or "weight" not in own or "bias" not in own:
                     return self.layer_by_layer(input)
                 matrices[name], matrices[name + "_bias"] = own["weight"], own["bias"]
         return feed_forward(self.activation, input, **matrices)

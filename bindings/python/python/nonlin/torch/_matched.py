@@ -7,7 +7,8 @@ import torch
 
 from nonlin._native import gated_hidden
 
-from ._block_module import FeedForward, SchemeLinear, names_a_gate
+from ._block_module import FeedForward, names_a_gate
+from ._layer_schemes import set_scheme
 from ._seeds import seed_tensor
 
 
@@ -43,10 +44,10 @@ def matched_feed_forward(
     keywords: dict[str, Any] = {"gated": gated, **parameters}
     # On a real device, the layers' own initialisers would draw as many numbers as the arm has weights.
     block = FeedForward(dim, width, activation, bias=bias, device="meta", dtype=dtype, **keywords)
+    block.to_empty(device=torch.get_default_device() if device is None else device)
+    seed = int(seed_tensor(generator))
     # The suited gain makes up for the activation, so it goes to the layer that follows it.
-    layers = {"down": SchemeLinear(block.down, activation, residual_branches=residual_branches, **keywords)}
-    layers |= {name: SchemeLinear(getattr(block, name), "lecun") for name in ("up", "gate")[: 1 + gated]}
-    for seed, (name, layer) in enumerate(layers.items(), int(seed_tensor(generator))):
-        layer.to_empty(device=torch.get_default_device() if device is None else device).reset_parameters(seed)
-        setattr(block, name, layer)
+    set_scheme(block.down, seed, activation, residual_branches=residual_branches, **keywords)
+    for offset, layer in enumerate(filter(None, (block.up, block.gate)), 1):
+        set_scheme(layer, seed + offset, "lecun")
     return block

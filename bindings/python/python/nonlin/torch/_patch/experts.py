@@ -14,13 +14,13 @@ from nonlin import _native
 
 from .._block_kernels import _described
 from .._calls import native_function
+from .._checkpoints import is_checkpointed
 from .._direct import is_plain
 from .._hooks import has_global_hooks
 from .._kernels import DTYPES, held
 from . import rules
 from .activations import Identified, identify
 from .assumptions import Assumptions
-from .checkpoints import is_checkpointed
 from .guards import Guard, Path
 from .install import Refusal, original_class
 from .library import assume_bypassed, assume_class, is_from

@@ -11,11 +11,11 @@ from torch.nn import Parameter
 from .. import _cuda
 from .._block import feed_forward
 from .._calls import gated, gated_packed
+from .._checkpoints import is_checkpointed
 from .._direct import is_plain
 from .._hooks import has_global_hooks
 from . import rules
 from .activations import Identified
-from .checkpoints import is_checkpointed
 from .guards import Guard, Path
 from .trace import Step, Trace, half, replay
 

@@ -9,8 +9,8 @@ from torch.compiler import is_dynamo_compiling
 
 from nonlin import _native
 
+from .._checkpoints import is_checkpointed
 from .._direct import is_plain
-from .checkpoints import is_checkpointed
 from .install import Refusal
 
 # torch runs these at the speed of memory already.
