@@ -77,7 +77,8 @@ def test_a_class_with_slots_works_patched_or_not():
 
 @pytest.mark.parametrize("was_patched", [False, True])
 def test_an_example_that_fails_later_leaves_the_earlier_patch(was_patched):
-    model, runs = nn.Sequential(Gated(), Gated()), itertools.count()
+    # A generator is not wound back after each run.
+    model, runs = nn.Sequential(Gated(), Gated()), (run for run in itertools.count())
     if was_patched:
         nt.patch(model[0])
     model.register_forward_pre_hook(lambda *_: [][0] if next(runs) == 3 else None)

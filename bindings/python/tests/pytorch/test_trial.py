@@ -1,6 +1,8 @@
 """The trial run on real kinds of model, and what it costs."""
 
+import contextlib
 import copy
+import ctypes
 import logging
 import threading
 import warnings
@@ -62,6 +64,42 @@ def test_state_lasts_from_batch_to_batch():
     assert (lengths, model.calls) == ([1, 2, 3], 0)
 
 
+class Forces(nn.Module):
+    def __init__(self, grad_mode):
+        super().__init__()
+        self.energy, self.grad_mode = mlp(nn.Tanh, 1), grad_mode
+
+    def forward(self, x):
+        with self.grad_mode():
+            return torch.autograd.grad(self.energy(x).sum(), x, create_graph=True)[0]
+
+
+@pytest.mark.parametrize("is_leaf", [True, False])
+@pytest.mark.parametrize("grad_mode", [torch.enable_grad, contextlib.nullcontext])
+def test_a_model_may_differentiate_by_its_input(grad_mode, is_leaf):
+    model, leaf = Forces(grad_mode), torch.randn(16, 32, requires_grad=True)
+    x = leaf if is_leaf else leaf * 2
+    assert {it["activation"] for it in sites(model, x, loss=lambda y, x: y.square().sum())} == {"tanh"}
+    assert len(nt.initialize(model, x).layers) == 2
+    assert nt.patch(Forces(torch.enable_grad), x).measurement.max_difference < 1e-6
+    assert leaf.grad is None
+
+
+def test_an_input_inside_a_graph_may_be_edited_in_place():
+    x = torch.full((4, 32), -1.0, requires_grad=True) * 2
+    assert sites(nn.Sequential(nn.ReLU(True), mlp(nn.ReLU)), x)
+    assert (x == -2).all()
+
+
+@pytest.mark.parametrize("look", [nt.diagnose, nt.initialize, nt.patch])
+def test_an_input_keeps_its_attributes(look):
+    model = Calling(lambda self, x: self.body(x * x.scales.pop()), body=mlp(nn.GELU))
+    x = torch.randn(4, 32)
+    x.scales = [2.0]
+    look(model, x)
+    assert x.scales == [2.0]
+
+
 def test_a_loss_with_state_is_left_as_found():
     class Loss(nn.BatchNorm1d):
         def forward(self, output, batch):
@@ -83,11 +121,30 @@ def test_only_the_large_weights_that_are_written_are_copied():
     assert [weight.data_ptr() for weight in model.parameters()] == addresses
 
 
-def test_a_small_weight_that_numpy_writes_is_restored():
-    model = Calling(lambda self, x: self.layer.weight.detach().numpy().fill(0), layer=nn.Linear(4, 4))
-    before = model.layer.weight.clone()
-    Trial(model, torch.ones(4)).run(model)
-    assert_same(model.layer.weight, before)
+OUTSIDE_WRITES = {
+    "numpy": lambda x: x.detach().numpy().fill(0),
+    "array": lambda x: np.asarray(x.data[1:]).fill(0),
+    "address": lambda x: ctypes.memset(x.data_ptr(), 0, 64),
+}
+
+
+@pytest.mark.parametrize("rows", [2, 2100])
+@pytest.mark.parametrize("write", OUTSIDE_WRITES)
+def test_a_weight_that_is_written_outside_torch_is_restored(write, rows):
+    model = Calling(lambda self, x: OUTSIDE_WRITES[write](self.weight) or x.tanh())
+    model.weight = nn.Parameter(torch.ones(rows, 2048))
+    trial = Trial(model, torch.ones(4))
+    trial.run(model)
+    trial.repeat(model)
+    assert (model.weight == 1).all()
+
+
+def test_a_large_buffer_is_restored_however_it_is_written():
+    model = nn.Module()
+    model.table = nn.Buffer(torch.ones(5_000_000))
+    address = model.table.data_ptr()
+    Trial(model).run(lambda: ctypes.memset(address, 0, 64))
+    assert (model.table == 1).all()
 
 
 @pytest.mark.filterwarnings("ignore:The given NumPy array is not writable")

@@ -65,5 +65,8 @@ def call_layer_by_layer(model: nn.Module, mode: AbstractContextManager[Any], /, 
         if isinstance(module, FeedForward):
             # A block runs layer by layer if a layer has a hook.
             module.up.register_forward_pre_hook(lambda *_: None)
+    if any(it.requires_grad for it in tensors_of((args, kwargs))):
+        # The model may differentiate by its input, as a force field does.
+        torch.set_grad_enabled(True)
     with original_code(model), mode:
         return model(*args, **kwargs)

@@ -7,16 +7,19 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, UntypedStorage
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode, _pop_mode, _push_mode
 
 _Result = TypeVar("_Result")
 
-# Small storages are copied at once, and so is a small model. That is quicker than a guard, and it also undoes writes
-# that go round the dispatcher, as NumPy's do.
+# Buffers and small storages are copied at once, and so is a small model. That is quicker than a guard, and it also
+# undoes writes that no guard sees, as an extension's are.
 SMALL_STORAGE_BYTES = 64 << 10
 SMALL_MODEL_BYTES = 16 << 20
 # The schemas of batch normalisation do not say that it writes to these.
 _STATISTICS = ("running_mean", "running_var")
+# What these give out can be written to without the dispatcher.
+_EXPORTS = {Tensor.numpy, Tensor.__array__, Tensor.__dlpack__, Tensor.data_ptr}
 
 
 def is_wrapper(tensor: Tensor) -> bool:
@@ -53,15 +56,19 @@ class Memory:
     def devices(self) -> set[torch.device]:
         return {storage.device for storage in self._storages()}
 
-    def save_small(self) -> None:
+    def save_small(self, buffers: set[int]) -> None:
         is_small = sum(size for _, size in self._unsaved.values()) <= SMALL_MODEL_BYTES
         for key, (_, size) in list(self._unsaved.items()):
-            if is_small or size <= SMALL_STORAGE_BYTES or key in self._written:
+            if is_small or size <= SMALL_STORAGE_BYTES or key in self._written or key in buffers:
                 self._save(key)
 
     def _save(self, key: int) -> None:
-        storage, _ = self._unsaved[key]
-        self._saved[key] = storage, _words(storage).clone()
+        storage, size = self._unsaved[key]
+        # A quantised model's kernels take every weight's address, and its GPU has no room for them twice.
+        self._saved[key] = (
+            storage,
+            _words(storage).to("cpu" if size > SMALL_STORAGE_BYTES else storage.device, copy=True),
+        )
         del self._unsaved[key]
 
     def _before_change(self, key: int) -> None:
@@ -83,11 +90,11 @@ class Memory:
             self._before_change(id(storage))
         return UntypedStorage.resize_(storage, size)
 
-    def guard(self) -> AbstractContextManager[Any]:
+    def guards(self) -> tuple[AbstractContextManager[Any], AbstractContextManager[Any]]:
         for storage, _ in self._unsaved.values():
             # FSDP frees gathered weights by resizing their storage, which no mode sees.
             vars(storage).setdefault("resize_", partial(self._resize, storage))
-        return _WriteGuard(self) if self._unsaved else nullcontext()
+        return (_ExportGuard(self), _WriteGuard(self)) if self._unsaved else (nullcontext(), nullcontext())
 
     def restore(self) -> None:
         for storage in self._storages():
@@ -96,7 +103,7 @@ class Memory:
             if storage.nbytes() != values.nbytes:
                 storage.resize_(values.nbytes)
             # A storage that has not changed may be mapped read-only.
-            if not torch.equal(words := _words(storage), values):
+            if not torch.equal(words := _words(storage), values.to(storage.device)):
                 words.copy_(values)
 
 
@@ -108,6 +115,18 @@ def _written_arguments(operator: Any) -> tuple[tuple[int, str], ...]:
         for place, it in arguments
         if it.name in _STATISTICS or (it.alias_info and it.alias_info.is_write)
     )
+
+
+class _ExportGuard(TorchFunctionMode):
+    def __init__(self, memory: Memory) -> None:
+        super().__init__()
+        self._memory = memory
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in _EXPORTS:
+            with torch._C.DisableTorchFunction():
+                self._memory.before_write(args[0])
+        return func(*args, **(kwargs or {}))
 
 
 class _WriteGuard(TorchDispatchMode):  # type: ignore[no-untyped-call]

@@ -1,11 +1,10 @@
 """The state of everything that can be reached from some objects, to be put back in place.
 
-That is attributes, slots and classes; the items of containers; tensors, arrays and random generators. It stops at what
-belongs to the program and not to a model: globals, classes, loggers, data loaders and whatever serves a thread. Of a
-closure's variables, it takes the modules and tensors.
+That is attributes, slots and classes; the items of containers; tensors, arrays and random generators; and the variables
+that functions use (see `variables`). It stops at what belongs to the program and not to a model: loggers, data loaders
+and whatever serves a thread.
 """
 
-import gc
 import logging
 import queue
 import random
@@ -14,11 +13,11 @@ from array import array
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor, Future
-from functools import cache, partial
+from functools import partial
 from io import IOBase
-from itertools import chain
+from itertools import chain, starmap
 from operator import is_
-from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -29,33 +28,23 @@ from torch.utils.data import DataLoader, Dataset
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from .memory import Memory, storage_of
+from .variables import ITERATORS, Variable, class_attribute, class_state, copy_iterator, item, slots_of, variables_of
 
 _Result = TypeVar("_Result")
 
 _IMMUTABLE = {type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.device, torch.Size}
 _CONCURRENT = (threading.Thread, threading.Condition, threading.Event, queue.Queue, Executor, Future)
-_FOREIGN: tuple[type, ...] = (type, ModuleType, IOBase, logging.Logger, logging.Handler, np.memmap, *_CONCURRENT)
+_FOREIGN: tuple[type, ...] = (ModuleType, IOBase, logging.Logger, logging.Handler, np.memmap, *_CONCURRENT)
 _FOREIGN += (DataLoader, Dataset, _BaseDataLoaderIter)
 _PLAIN_CONTAINERS = {dict, OrderedDict, set, list}
-_ABSENT = object()
 
 
-@cache
-def _slots(kind: type) -> list[MemberDescriptorType]:
-    classes = [vars(base) for base in kind.__mro__ if "__slots__" in vars(base)]
-    return [member for members in classes for member in members.values() if isinstance(member, MemberDescriptorType)]
-
-
-def _slot_value(slot: MemberDescriptorType, owner: object) -> Any:
-    try:
-        return slot.__get__(owner)
-    except AttributeError:
-        return _ABSENT
-
-
-def _restore_slot(slot: MemberDescriptorType, owner: object, value: Any) -> None:
-    if _slot_value(slot, owner) is not value:
-        slot.__delete__(owner) if value is _ABSENT else slot.__set__(owner, value)
+def _restore_class_attributes(kind: type, saved: dict[str, Any]) -> None:
+    for name in vars(kind).keys() - saved.keys():
+        type.__delattr__(kind, name)
+    for name, value in saved.items():
+        if name not in vars(kind) or vars(kind)[name] is not value:
+            type.__setattr__(kind, name, value)
 
 
 def _restore_class(owner: object, kind: type) -> None:
@@ -137,6 +126,9 @@ class Snapshot:
         self.undo.append(partial(_clear, empty))
         seen: dict[int, object] = {id(tensor): tensor for tensor in exempt}
         pending = [root]
+        self._variables: list[Variable] = []
+        self._buffers: set[int] = set()
+        self._iterators: list[object] = []
         with torch._C.DisableTorchFunction():
             self._exempt = {id(storage_of(tensor)) for tensor in exempt}
             while pending:
@@ -147,11 +139,26 @@ class Snapshot:
                 elif id(it) not in seen:
                     seen[id(it)] = it
                     pending += self._save(it)
-            self.memory.save_small()
+            self.memory.save_small(self._buffers)
+        self._stand_ins = self._copies_of_iterators(seen.values()) if self._iterators else []
+
+    def _copies_of_iterators(self, seen: Iterable[Any]) -> list[tuple[Variable, object]]:
+        """Each place that holds an iterator, and the copy that it holds during the run."""
+        copies = {id(it): copy_iterator(it) for it in self._iterators}
+        places = [*self._variables]
+        for it in seen:
+            if type(it) in (dict, OrderedDict, list):
+                items = enumerate(it) if type(it) is list else it.items()
+                places += [item(it, key) for key, value in items if id(value) in copies]
+        held = [(place, value) for place in places if id(value := place.read()) in copies]
+        self.undo += [partial(place.write, value) for place, value in held]
+        return [(place, copies[id(value)]) for place, value in held]
 
     def restore_after(self, action: Callable[[], _Result]) -> _Result:
         try:
             try:
+                for place, stand_in in self._stand_ins:
+                    place.write(stand_in)
                 return action()
             finally:
                 self.restore()
@@ -183,23 +190,44 @@ class Snapshot:
             return self._save_contents(it, kind)
         if kind is MethodType:
             return it.__self__, it.__func__
-        if kind is FunctionType or kind is partial:
-            held = chain.from_iterable(
-                map(_unpacked, gc.get_referents(it) if kind is partial else it.__closure__ or ())
-            )
-            return [each for each in held if issubclass(type(each), (nn.Module, Tensor, MethodType, FunctionType))]
+        if kind in (staticmethod, classmethod):
+            return (it.__func__,)
+        if kind is property:
+            return it.fget, it.fset
+        if kind is partial:
+            return it.func, it.args, it.keywords
+        if kind is FunctionType:
+            return [vars(it), it.__defaults__, it.__kwdefaults__, *starmap(self._save_variable, variables_of(it))]
+        if kind in ITERATORS:
+            self._iterators.append(it)
+            return ()
+        if issubclass(kind, type):
+            return self._save_class(it)
         is_model_part = issubclass(kind, (nn.Module, Tensor))
         if not is_model_part and issubclass(kind, _FOREIGN):
             return ()
         attributes = object.__getattribute__(it, "__dict__") if kind.__dictoffset__ else {}
+        if issubclass(kind, threading.local):
+            attributes = threading.local.__getattribute__(it, "__dict__")
         if not is_model_part and any(issubclass(type(each), threading.Thread) for each in attributes.values()):
             return ()
-        found = [attributes, *self._save_contents(it, kind)]
+        if is_model_part and "_buffers" in attributes:
+            self._buffers.update(id(storage_of(each)) for each in attributes["_buffers"].values() if each is not None)
         self.undo.append(partial(_restore_class, it, kind))
-        for slot in _slots(kind):
-            found.append(value := _slot_value(slot, it))
-            self.undo.append(partial(_restore_slot, slot, it, value))
-        return found
+        return [attributes, kind, *self._save_contents(it, kind), *map(self._save_variable, slots_of(it))]
+
+    def _save_variable(self, variable: Variable, is_assigned: bool = True) -> Any:
+        self._variables.append(variable)
+        value = variable.read()
+        if is_assigned:
+            self.undo.append(partial(variable.write, value))
+        return value
+
+    def _save_class(self, kind: type) -> Iterable[Any]:
+        if (names := class_state(kind)) is None:
+            return kind.__bases__
+        self.undo.append(partial(_restore_class_attributes, kind, dict(vars(kind))))
+        return [*kind.__bases__, *(self._save_variable(class_attribute(kind, name), False) for name in names)]
 
     def _save_contents(self, it: Any, kind: type) -> Iterable[Any]:
         """A subclass's own methods may refuse changes or do more, so its base's are used."""
@@ -249,8 +277,3 @@ class Snapshot:
         values = {name: it for name, it in attributes.items() if not isinstance(it, torch._C.ScriptObject)}
         self.undo += [partial(module.setattr, name, value) for name, value in values.items()]
         return values.values()
-
-
-def _unpacked(holder: Any) -> Iterable[Any]:
-    """What a closure's cell, or a part of a `partial`, holds."""
-    return gc.get_referents(holder) if type(holder) in (CellType, tuple, dict) else (holder,)

@@ -34,19 +34,31 @@ _Result = TypeVar("_Result")
 RunBatch = Callable[[Callable[[Any], object], Any], None]
 
 
+def _copy(tensor: Tensor) -> Tensor:
+    if tensor.requires_grad:
+        with torch.inference_mode(False), torch.enable_grad():
+            # Only a leaf gets a `.grad`, and only another tensor may be edited in place.
+            source = tensor.detach()
+            copy = source.clone().requires_grad_() if tensor.is_leaf else source.requires_grad_().clone()
+    else:
+        copy = tensor.detach().clone()
+    vars(copy).update(vars(tensor) | vars(copy))
+    return copy
+
+
 def _with_copies(values: Any) -> tuple[Any, list[Tensor]]:
     copies: dict[int, Tensor] = {}
 
     def copy(tensor: Tensor) -> Tensor:
         if id(tensor) not in copies:
-            copies[id(tensor)] = tensor.detach().clone()
+            copies[id(tensor)] = _copy(tensor)
         return copies[id(tensor)]
 
     return copy(values) if isinstance(values, Tensor) else tree_map_only(Tensor, copy, values), [*copies.values()]
 
 
 def copy_tensors(values: Any) -> Any:
-    """The same tuples, lists and dicts with copies of their tensors, outside any graph. One given twice stays one."""
+    """The same tuples, lists and dicts with copies of their tensors, in new graphs. One given twice stays one."""
     return _with_copies(values)[0]
 
 
@@ -95,7 +107,8 @@ def _undone(snapshot: Snapshot, action: Callable[[], _Result], *, is_eager: bool
 
 
 def _guarded(snapshot: Snapshot, action: Callable[[], _Result]) -> _Result:
-    with snapshot.memory.guard():
+    pointers, writes = snapshot.memory.guards()
+    with pointers, writes:
         return action()
 
 
@@ -115,11 +128,12 @@ class Trial:
 
     def _prepare(self, action: Callable[..., _Result]) -> tuple[Snapshot, Callable[[], _Result]]:
         (args, kwargs), copies = _with_copies(self._arguments)
-        snapshot = Snapshot((self._model, args, kwargs), exempt=(*self._exempt, *copies), written=self._written)
+        root = self._model, args, kwargs, [*map(vars, copies)]
+        snapshot = Snapshot(root, exempt=(*self._exempt, *copies), written=self._written)
         return snapshot, partial(action, *args, **kwargs)
 
     def run(self, action: Callable[..., _Result]) -> _Result:
-        """`action(*args, **kwargs)`, uncompiled. In a large model a dispatch mode saves each weight that is written."""
+        """`action(*args, **kwargs)`, uncompiled. In a large model modes save each weight that may be written."""
         snapshot, call = self._prepare(action)
         result = _undone(snapshot, partial(_guarded, snapshot, call))
         self._has_run = True
@@ -140,7 +154,7 @@ class Trial:
 
         def run_batch(step: Callable[[Any], object], batch: Any) -> None:
             batch, copies = _with_copies(batch)
-            inputs = Snapshot(batch, exempt=copies)
+            inputs = Snapshot((batch, [*map(vars, copies)]), exempt=copies)
             inputs.undo += _modes()
             inputs.restore_after(lambda: _guarded(inputs, lambda: _guarded(snapshot, lambda: step(batch))))
 

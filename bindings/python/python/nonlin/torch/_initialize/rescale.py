@@ -19,6 +19,7 @@ _TOO_FEW_UNITS = 3
 
 def root_mean_square(x: Tensor) -> float:
     """0 for an empty tensor."""
+    x = x.detach()
     values = torch.cat([part.flatten() for part in x.unbind()]) if x.is_nested else x.to_dense()
     largest = float(values.abs().max()) if values.numel() else 0.0
     if not 0 < largest < math.inf:
@@ -55,7 +56,7 @@ class Rescaler(TorchFunctionMode):
             size = root_mean_square(result[0] if isinstance(result, tuple) else result)
         if not size or wanted is None:
             return result
-        call.weight.mul_(wanted / size)
+        call.weight.detach().mul_(wanted / size)
         if not (math.isfinite(size) and call.weight.isfinite().all()):
             where = printable(self._names[layer]) or "the model"
             raise ValueError(f"the batch gives {where} an output of size {size:.3g}, which cannot be rescaled")
