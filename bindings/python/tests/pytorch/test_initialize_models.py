@@ -4,6 +4,7 @@ import copy
 
 import pytest
 import torch
+from networks import Calling
 from torch import nn
 
 import nonlin.torch as nt
@@ -154,9 +155,10 @@ def test_leaves_the_rest_as_found_and_runs_twice():
 
 @pytest.mark.parametrize("good_runs", [0, 1])
 def test_nothing_changes_if_the_model_raises(good_runs):
-    model, allowed = mlp(), [None] * good_runs
+    # A generator is not wound back after each run.
+    model, runs = mlp(), (run for run in range(2))
     before = copy.deepcopy(model)
-    model.register_forward_hook(lambda *_: allowed.pop())
+    model.register_forward_hook(lambda *_: [][0] if next(runs) == good_runs else None)
     with pytest.raises(IndexError):
         nt.initialize(model, torch.randn(16, 8))
     assert_same_state(model, before)
@@ -180,13 +182,45 @@ def test_models_without_weights_are_refused():
         nt.initialize(torch.relu, torch.randn(2, 4))
 
 
-@pytest.mark.parametrize("tokens", [1, 8])
-@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
-def test_lora_still_starts_as_its_base_model(tokens, mode):
+def lora_llama(**options):
     transformers, peft = pytest.importorskip("transformers"), pytest.importorskip("peft")
     sizes = {"hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 1, "num_attention_heads": 2}
     base = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=50, **sizes))
-    model, ids = peft.get_peft_model(base, peft.LoraConfig(target_modules="all-linear")), torch.randint(50, (4, 8))
+    return peft.get_peft_model(base, peft.LoraConfig(target_modules="all-linear", **options))
+
+
+@pytest.mark.parametrize("use_dora", [False, True])
+@pytest.mark.parametrize("start", ["pissa", "olora", "orthogonal", False])
+def test_lora_that_does_not_start_at_zero_is_left_alone(start, use_dora):
+    model, ids = lora_llama(init_lora_weights=start, use_dora=use_dora, lora_dropout=0.1), torch.randint(50, (4, 8))
+    expected = model.eval()(ids).logits
+    with pytest.warns(UserWarning, match="no linear or convolution layer could be set"):
+        report = nt.initialize(model.train(), ids)
+    assert torch.equal(model.eval()(ids).logits, expected)
+    assert ["lora_" in name for name, why in report.skipped.items() if "adapter" in why] == [True] * 14
+
+
+@pytest.mark.parametrize(
+    ("forward", "adapters"),
+    [
+        (lambda self, x: self.frozen(x) + self.b(self.a(x).relu()) * 2, {"a", "b"}),
+        (lambda self, x: self.a(x) + self.frozen(x) + self.b(x), {"a", "b"}),
+        (lambda self, x: (y := (x := self.frozen(x)) + self.a(x)) + self.b(y), {"a"}),
+        (lambda self, x: self.b((y := self.a(x)) + self.frozen(y)), set()),
+        (lambda self, x: self.frozen(y := self.a(x)) + self.b(y), {"b"}),
+    ],
+)
+def test_only_branches_added_to_a_frozen_layer_are_adapters(forward, adapters):
+    body = Calling(forward, frozen=nn.Linear(8, 8).requires_grad_(False), a=nn.Linear(8, 8), b=nn.Linear(8, 8))
+    report = nt.initialize(nn.Sequential(body, nn.Linear(8, 8)), torch.randn(32, 8))
+    assert {name[2:] for name, why in report.skipped.items() if "adapter" in why} == adapters
+    assert set(report.layers) == {"1", *(f"0.{name}" for name in {"a", "b"} - adapters)}
+
+
+@pytest.mark.parametrize("tokens", [1, 8])
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_lora_still_starts_as_its_base_model(tokens, mode):
+    model, ids = lora_llama(), torch.randint(50, (4, 8))
     expected = model(ids).logits
     with mode():
         # With one token, the queries get no gradient.

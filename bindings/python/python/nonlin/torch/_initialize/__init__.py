@@ -13,6 +13,7 @@ from nonlin._text import printable
 from .._flow import Kind, Node, call_layer_by_layer, check_materialised, is_offloaded, watch
 from .._graph import Trial
 from .._patch import _check_model
+from .adapters import adapter_layers
 from .eligible import left_alone
 from .plan import Plan, make_plan
 from .report import InitializedLayer, InitializeReport
@@ -58,8 +59,8 @@ def _report(plan: Plan, skipped: dict[nn.Module, str], names: dict[nn.Module, st
 def initialize(model: nn.Module, batch: Any) -> InitializeReport:
     """Replace the weights of `model`'s linear and convolution layers, to suit their activations and `batch`.
 
-    It is for training from scratch: freeze any part that is pretrained. Frozen layers and deliberate zeros, such as
-    LoRA's, are left alone, and nothing changes if the call raises. `batch` is the model's input: a tensor, a tuple of
+    It is for training from scratch: freeze any part that is pretrained. Frozen layers, their adapters and deliberate
+    zeros are left alone, and nothing changes if the call raises. `batch` is the model's input: a tensor, a tuple of
     arguments or a dict of keyword arguments. The model runs in the mode that it is in.
     """
     _check_settable(model)
@@ -74,7 +75,10 @@ def initialize(model: nn.Module, batch: Any) -> InitializeReport:
     with torch.no_grad():
         flow = watch(model, batch, note_size)
         skipped = left_alone(model, flow)
-        skipped |= dict.fromkeys(deliberate_zeros(model, batch, flow, skipped), "starts at zero on purpose")
+        zeros = deliberate_zeros(model, batch, flow, skipped)
+        skipped |= dict.fromkeys(zeros, "starts at zero on purpose")
+        for layer in adapter_layers(flow, zeros):
+            skipped.setdefault(layer, "an adapter: its branch is added to a frozen layer's output")
         plan = make_plan(flow, sizes, skipped, names)
         changed = [tensor for module in (*plan.settings, *plan.largest_gains) for tensor in own_parameters(module)]
         before = [tensor.clone() for tensor in changed]
