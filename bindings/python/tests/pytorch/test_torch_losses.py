@@ -1,5 +1,6 @@
 """The losses' options on tensors: the kernels, and the formulas that stand in for them."""
 
+import contextlib
 import itertools
 import math
 
@@ -7,6 +8,8 @@ import pytest
 import torch
 from torch.nn import functional as F
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 import nonlin.torch as nt
 from nonlin.torch import _output_formulas as formulas
@@ -210,3 +213,83 @@ def test_the_name_that_torch_gives_to_another_loss_says_what_to_write():
 def test_bad_options(call, message):
     with pytest.raises(ValueError, match=message):
         call(torch.zeros(2, 3))
+
+
+LOSSES = {
+    "labels": ("cross_entropy", torch.arange(6) % 5, {}),
+    "smoothed": ("cross_entropy", torch.arange(6) % 5, {"label_smoothing": 0.1, "weight": torch.linspace(1, 2, 5)}),
+    "unreduced": ("cross_entropy", torch.arange(6) % 5, {"reduction": "none"}),
+    "soft": ("cross_entropy", torch.full((6, 5), 0.2), {}),
+    "learned": ("cross_entropy", torch.full((6, 5), 0.2, requires_grad=True), {}),
+    "binary": ("binary_cross_entropy_with_logits", torch.ones(6, 5), {}),
+    "positive": ("binary_cross_entropy_with_logits", torch.ones(6, 5), {"pos_weight": torch.linspace(1, 2, 5)}),
+}
+CONTEXTS = {
+    "plain": contextlib.nullcontext,
+    "counted": lambda: FlopCounterMode(display=False),
+    "offloaded": torch.autograd.graph.save_on_cpu,
+}
+
+
+@pytest.mark.parametrize("case", LOSSES)
+@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize(("first", "second"), [("counted", "plain"), ("plain", "counted"), ("plain", "plain")])
+def test_a_mode_may_watch_one_pass_of_a_checkpoint(case, reentrant, first, second):
+    (name, target, options), x = LOSSES[case], torch.randn(6, 5, requires_grad=True)
+
+    def loss(x, library=nt):
+        return getattr(library, name)(x * 1.5, target, **options).sum()
+
+    with CONTEXTS[first]():
+        value = checkpoint(loss, x, use_reentrant=reentrant)
+    with CONTEXTS[second]():
+        value.backward()
+    assert_close((value, x.grad), by_kernel(lambda x: loss(x, F), x))
+
+
+@pytest.mark.parametrize("case", [case for case in LOSSES if LOSSES[case][0] == "cross_entropy"])
+@pytest.mark.parametrize("context", CONTEXTS)
+@pytest.mark.parametrize(("scale", "passes"), [(1, 1), (0.3, 1), (1, 2)])
+def test_logits_may_be_edited_after_cross_entropy(case, context, scale, passes):
+    (_, target, options), x = LOSSES[case], torch.randn(6, 5, requires_grad=True)
+
+    def gradients(library):
+        with CONTEXTS[context]():
+            logits = x * 1.5
+            loss = library.cross_entropy(logits, target, **options).sum() * scale
+        logits.mul_(-3)
+        inputs = [each for each in (x, target) if each.requires_grad]
+        return [torch.autograd.grad(loss, inputs, retain_graph=left > 0) for left in reversed(range(passes))]
+
+    assert_close(gradients(nt), gradients(F))
+
+
+def test_edited_f16_logits_keep_their_loss_scale():
+    x, label = torch.tensor([[0, -20]], dtype=torch.float16, requires_grad=True), torch.tensor([0])
+    loss = nt.cross_entropy(logits := x.clone(), label)
+    logits.zero_()
+    (loss * 2**15).backward()
+    assert x.grad[0, 1] == torch.tensor(2**15 * math.exp(-20)).half() > 0
+
+
+def test_a_freed_graph_and_a_second_derivative_of_edited_logits_raise():
+    x, labels = torch.randn(2, 3, requires_grad=True), torch.tensor([0, 1])
+    loss = nt.cross_entropy(logits := x.clone(), labels)
+    logits.zero_()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        torch.autograd.grad(loss, x, create_graph=True)
+    loss.backward()
+    with pytest.raises(RuntimeError, match="a second time"):
+        loss.backward()
+
+
+def test_an_ignored_row_has_no_gradient_whatever_comes_in():
+    x, labels = torch.zeros(2, 2), torch.tensor([0, -100])
+    _, gradient = by_kernel(lambda x: nt.cross_entropy(x, labels, reduction="none"), x, torch.tensor([2, math.nan]))
+    assert gradient.tolist() == [[-1, 1], [0, 0]]
+
+
+def test_a_row_whose_loss_is_masked_has_no_gradient():
+    x, labels = torch.tensor([[0, 0], [-INF, -INF]]), torch.tensor([0, 1])
+    _, gradient = by_kernel(lambda x: nt.cross_entropy(x, labels, reduction="none"), x, torch.tensor([2.0, 0]))
+    assert gradient.tolist() == [[-1, 1], [0, 0]]

@@ -5,6 +5,7 @@ of no use unless `grad` is a number.
 """
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -22,6 +23,12 @@ def check_target_shape(target: Tensor, shape: tuple[int, ...]) -> None:
     if target.is_nested or target.shape != shape:
         found = "is nested" if target.is_nested else f"has shape {tuple(target.shape)}"
         raise ValueError(f"target {found}, expected the shape {tuple(shape)}")
+
+
+def row_shape(shape: Sequence[int]) -> tuple[int, ...]:
+    """That of logits without their classes. Slicing a `torch.Size` is slow enough to show in a small call."""
+    rows, _, *rest = shape
+    return rows, *rest
 
 
 def _located(tensor: Tensor | None) -> tuple[int, int] | None:
@@ -52,18 +59,22 @@ def cross_entropy(
     """For logits of the shape [rows, classes, ...]."""
     shape, dtype, is_soft = logits.shape, loss_dtype(logits, targets), targets.is_floating_point()
     x = _dense(logits, torch.promote_types(logits.dtype, targets.dtype) if is_soft else logits.dtype)
+    _, class_count, *positions = shape
     targets = _dense(targets, x.dtype if is_soft else torch.int64)
     if is_soft:
         # Labels are counted by the kernel.
         check_target_shape(targets, shape)
     classes = None if weight is None else _dense(weight, torch.float64)
     rows = None if grad is None or isinstance(grad, float) else _dense(grad, torch.float64)
-    wants_losses = reduction == "none" and grad is None
-    losses = x.new_empty(shape[:1] + shape[2:], dtype=torch.float64) if wants_losses else None
+    if rows is not None and not is_soft:
+        # An ignored row gets no gradient, even if NaN comes in.
+        rows = rows.masked_fill(targets == ignored, 0)
+    wants_losses = reduction == "none" and rows is None
+    losses = x.new_empty(row_shape(shape), dtype=torch.float64) if wants_losses else None
     gradient = None if grad is None else torch.empty_like(x)
     loss = _native.cross_entropy_run(
         extent(x),
-        (shape[1], math.prod(shape[2:])),
+        (class_count, math.prod(positions)),
         (None if is_soft else _located(targets), _located(classes), _located(rows)),
         (ignored, smoothing, grad if isinstance(grad, float) else 1.0),
         (reduction == "mean", _located(losses)),

@@ -18,7 +18,7 @@ from . import _output_operators as operators
 from ._calls import checked_axis
 from ._direct import direct_cross_entropy, direct_softmax
 from ._functions import FUNCTIONS
-from ._loss_kernels import check_target_shape
+from ._loss_kernels import check_target_shape, row_shape
 from ._precision import is_autocast, widened
 
 
@@ -109,7 +109,7 @@ def _cross_entropy(
         return _cross_entropy(logits[None], rows, weight, ignored, smoothing, reduction).reshape(())
     if not shape:
         raise ValueError("input has no axes, expected one for the classes")
-    check_target_shape(target, shape if is_soft else shape[:1] + shape[2:])
+    check_target_shape(target, shape if is_soft else row_shape(shape))
     if weight is not None or is_soft or smoothing:
         check_class_options(shape[1], weight, ignored if is_soft else None, smoothing)
     return _loss_operators.cross_entropy(logits, target, weight, ignored, smoothing, reduction)
