@@ -180,7 +180,9 @@ def test_a_worker_that_outlives_a_killed_study_does_not_keep_the_lock(path):
         assert len(finish(path)) == RUNS
 
 
-def test_a_run_that_ends_after_an_interrupt_stays_out_of_a_new_file(path):
+@contextlib.contextmanager
+def run_under_way(path):
+    """An interrupted study's last run ends when this does, with a loss of 1."""
     has_started, may_end = threading.Event(), threading.Event()
 
     def run(_activation, _rate, seed):
@@ -193,10 +195,33 @@ def test_a_run_that_ends_after_an_interrupt_stays_out_of_a_new_file(path):
     with ThreadPoolExecutor(2) as pool:
         with pytest.raises(KeyboardInterrupt):
             nonlin.compare(run, ["a"], seeds=2, learning_rates=[1], results=path, executor=pool)
+        try:
+            yield
+        finally:
+            may_end.set()
+
+
+def test_a_run_that_ends_after_an_interrupt_stays_out_of_a_new_file(path):
+    with run_under_way(path):
         old = path.rename(path.with_name("old"))
         finish(path)
-        may_end.set()
     assert finish(path) == [] and '"loss": 1.0' in old.read_text()
+
+
+@pytest.mark.parametrize("resume", [False, True])
+def test_a_run_that_ends_after_an_interrupt_stays_out_of_the_next_study(path, resume):
+    with run_under_way(path):
+        if not resume:
+            path.write_bytes(b"")
+        nonlin.compare(lambda *_: 2.0, ["a"], seeds=2, learning_rates=[1], results=path, resume=resume)
+    _, *runs = map(json.loads, path.read_text().splitlines())
+    assert [run["outcome"]["loss"] for run in runs] == [2.0, 2.0]
+
+
+def test_other_processes_are_kept_out_until_the_last_run_is_saved(path):
+    with run_under_way(path):
+        assert "in use by another study" in script(path, "live").stderr
+    assert '"loss": 1.0' in path.read_text() and "from a different study" in script(path, "live").stderr
 
 
 def test_a_full_disk_leaves_only_whole_runs(path, full_disk):

@@ -90,18 +90,12 @@ def compare(
         tuning_seeds,
     )
     with nullcontext() if results is None else results_file(results, study, label, resume) as file:
-
-        def keep(line: str) -> str:
-            if file is not None:
-                file.append(line.encode() + b"\n")
-            return line
-
         study.show_progress()
         try:
             if executor is None:
-                run_here(study, run, keep)
+                run_here(study, run, file)
             else:
-                run_on(executor, study, run, keep)
+                run_on(executor, study, run, file)
         finally:
             study.hide_progress()
     return ComparisonReport(study.report())

@@ -4,6 +4,7 @@ import codecs
 import json
 import os
 import reprlib
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,13 +18,43 @@ _FORMAT, _VERSION = "nonlin.compare results", 1
 _LONGEST_LINE_MIB = 256
 _RUN_START = b'{"activation"'
 
-_OPEN: WeakSet[_native.Journal] = WeakSet()
+
+class ResultsFile:
+    """Locked while the study, or any run that it started, may still write. After that nothing can."""
+
+    def __init__(self, path: Path) -> None:
+        self.journal, self.identity = _native.Journal(path), path.stat()
+        self.has_study = True
+        self._writers, self._counting = 1, threading.Lock()
+
+    def hold(self) -> None:
+        with self._counting:
+            self._writers += 1
+
+    def release(self) -> None:
+        with self._counting:
+            self._writers -= 1
+            if not self._writers:
+                self.close()
+
+    def close(self) -> None:
+        self.journal.unlock()
+        self.journal.close()
+
+    def append(self, line: str) -> None:
+        self.journal.append(line.encode() + b"\n")
+
+
+_OPEN: WeakSet[ResultsFile] = WeakSet()
+_OPENING = threading.Lock()
 
 
 def _close_inherited() -> None:
     """A forked worker shares its parent's lock, and would keep it after the parent was killed."""
-    for journal in _OPEN:
-        journal.close()
+    global _OPENING
+    _OPENING = threading.Lock()
+    for file in _OPEN:
+        file.journal.close()
 
 
 if hasattr(os, "register_at_fork"):
@@ -86,28 +117,38 @@ def _restore(journal: _native.Journal, study: _native.Study, label: str | None) 
         journal.append(b"\n")
 
 
+def _open(path: Path) -> ResultsFile:
+    """A study that was interrupted in this process gives the file up, and its late runs are dropped."""
+    file = ResultsFile(path)
+    with _OPENING:
+        for other in _OPEN:
+            if not other.has_study and os.path.samestat(other.identity, file.identity):
+                other.close()
+        _OPEN.add(file)
+    return file
+
+
 @contextmanager
 def results_file(
     name: str | os.PathLike[str], study: _native.Study, label: str | None, resume: bool
-) -> Iterator[_native.Journal]:
-    """The file, locked. It stays open afterwards, for the runs that end after Ctrl-C."""
+) -> Iterator[ResultsFile]:
     path = Path(name).absolute()
     if path.exists() and not path.is_file():
         raise ValueError(printable(f"`results` is {path}, expected a regular file"))
-    journal = _native.Journal(path)
-    _OPEN.add(journal)
-    if not journal.try_lock():
+    file = _open(path)
+    if not file.journal.try_lock():
         raise ValueError(printable(f"{path} is in use by another study: name a new file, or wait and pass resume=True"))
     try:
         if path.stat().st_size and not resume:
             raise ValueError(
-                f"{printable(str(path))} already exists. To reuse its runs, pass resume=True, but only if the model, the data "
-                "and the training are unchanged. To start again, name a new file"
+                f"{printable(str(path))} already exists. To reuse its runs, pass resume=True, but only if the "
+                "model, the data and the training are unchanged. To start again, name a new file"
             )
         try:
-            _restore(journal, study, label)
+            _restore(file.journal, study, label)
         except ValueError as cause:
             raise ValueError(printable(f"cannot resume from {path}: {cause}")) from None
-        yield journal
+        yield file
     finally:
-        journal.unlock()
+        file.has_study = False
+        file.release()

@@ -1,9 +1,9 @@
-"""Making a study's runs, in this thread or on an executor. `keep` saves a run's line and hands it back."""
+"""Making a study's runs, in this thread or on an executor."""
 
 import sys
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Executor, Future
 from contextlib import contextmanager
 from queue import SimpleQueue
@@ -11,6 +11,7 @@ from queue import SimpleQueue
 from .._fit import with_table
 from .._native import Study
 from .outcome import RunFunction, make_run
+from .results import ResultsFile
 
 _Run = tuple[str, float, int]
 
@@ -33,11 +34,17 @@ def _pending(study: Study) -> list[_Run]:
     return [(with_table(name), rate, seed) for name, rate, seed in study.pending()]
 
 
-def run_here(study: Study, function: RunFunction, keep: Callable[[str], str]) -> None:
+def _saved(line: str, file: ResultsFile | None) -> str:
+    if file is not None:
+        file.append(line)
+    return line
+
+
+def run_here(study: Study, function: RunFunction, file: ResultsFile | None) -> None:
     while runs := _pending(study):
         for run in runs:
             with _naming(run):
-                study.record(keep(make_run(function, *run)))
+                study.record(_saved(make_run(function, *run), file))
 
 
 def _make_afresh(_token: str, function: RunFunction, run: _Run) -> str:
@@ -45,21 +52,27 @@ def _make_afresh(_token: str, function: RunFunction, run: _Run) -> str:
     return make_run(function, *run)
 
 
-def run_on(executor: Executor, study: Study, function: RunFunction, keep: Callable[[str], str]) -> None:
+def run_on(executor: Executor, study: Study, function: RunFunction, file: ResultsFile | None) -> None:
     started: dict[Future[str], _Run] = {}
     unfinished: Counter[str] = Counter()
     arrivals: SimpleQueue[tuple[Future[str], str | BaseException]] = SimpleQueue()
 
     def arrive(future: Future[str]) -> None:
         # The executor calls this, so a run that ends after Ctrl-C is saved too.
+        outcome: str | BaseException
         try:
-            arrivals.put((future, keep(future.result())))
+            outcome = _saved(future.result(), file)
         except BaseException as error:
-            arrivals.put((future, error))
+            outcome = error
+        if file is not None:
+            file.release()
+        arrivals.put((future, outcome))
 
     def start_idle_arms() -> None:
         for run in [run for run in _pending(study) if not unfinished[run[0]]]:
             future = executor.submit(_make_afresh, uuid.uuid4().hex, function, run)
+            if file is not None:
+                file.hold()
             future.add_done_callback(arrive)
             started[future] = run
             unfinished[run[0]] += 1
