@@ -331,3 +331,38 @@ def test_shapes_that_torch_broadcasts_still_work():
     nt.patch(model)
     model.gate = nn.Linear(12, 1)
     assert torch.equal(model(X), Gated.forward(model, X))
+
+
+def scaling(lookup):
+    def scaled(self, name):
+        value = getattr(nn.Module, lookup)(self, name)
+        if name == "forward":
+            return lambda x: value(x) * BETA
+        return value * BETA if name == "weight" else value
+
+    return scaled
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+@pytest.mark.parametrize(
+    ("lookup", "place"), [("__getattr__", "up"), ("__getattribute__", "up"), ("__getattribute__", "act")]
+)
+def test_a_layers_own_attribute_lookup_keeps_running(lookup, place, is_late, monkeypatch):
+    model = Gated()
+    layer = getattr(model, place)
+    layer.__class__ = kind = type("Scaled", (type(layer),), {} if is_late else {lookup: scaling(lookup)})
+    report = nt.patch(model)
+    assert "" in report.replaced if is_late else f"its own `{lookup}`" in report.skipped[""]
+    setattr(kind, lookup, scaling(lookup))
+    monkeypatch.setattr(HERE, "BETA", 2.0)
+    found = model(X)
+    nt.unpatch(model)
+    assert torch.equal(found, model(X))
+
+
+def test_a_blocks_own_attribute_lookup_keeps_running():
+    model = variant(Gated.forward)
+    kind = type(model)
+    assert "" in nt.patch(model).replaced
+    kind.__getattr__ = lambda self, name: nn.Module.__getattr__(self, "up" if name == "gate" else name)
+    assert torch.equal(model(X), model.down(model.act(model.up(X)) * model.up(X)))

@@ -1,18 +1,22 @@
 """The report says what runs, once for each thing, and leaves out nothing that a user would look for."""
 
 import dataclasses
+import sys
 import types
 
 import pytest
+import timm
 import torch
+import transformers as hf
 from test_patch import Gated, X, variant
 from test_patch_experts import tiny as tiny_mixture
 from test_patch_models import IDS, tiny
 from torch import nn
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.nn import functional as F
 
 import nonlin.torch as nt
-from nonlin.torch._patch import example
+from nonlin.torch._patch import example, rules
 
 pytestmark = pytest.mark.usefixtures("fused")
 
@@ -50,6 +54,47 @@ def test_an_encoder_layer_in_training_is_said_to_idle_in_evaluation():
     assert "no replacement ran" in str(report)
 
 
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("obstacle", ["dropout.p", "this small", "checkpointed"])
+def test_an_encoder_layer_that_would_idle_in_both_modes_is_left_alone(training, obstacle, monkeypatch):
+    layer = nn.TransformerEncoderLayer(12, 2, 20, 0.1 * (obstacle == "dropout.p"), "gelu", batch_first=True)
+    if obstacle == "this small":
+        monkeypatch.setattr(rules, "fewest_tokens", lambda *_: (1, sys.maxsize))
+    report = nt.patch((checkpoint_wrapper(layer) if obstacle == "checkpointed" else layer).train(training))
+    [reason] = report.skipped.values()
+    assert not report.replaced and obstacle in reason and "patch again" not in reason
+
+
+def test_the_advice_to_patch_for_training_works(fused):
+    layer = nn.TransformerEncoderLayer(12, 2, 20, 0.0, "gelu", batch_first=True).eval()
+    assert "call `train()` and patch again" in nt.patch(layer).skipped[""]
+    nt.patch(layer.train())
+    fused.clear()
+    layer(X)
+    assert fused == ["gelu"]
+
+
+@pytest.mark.parametrize("name", ["llama", "bert", "gpt2"])
+@pytest.mark.parametrize("is_on", [False, True])
+def test_checkpointed_blocks_are_said_to_idle_in_training(name, is_on, fused):
+    model = tiny(name)
+    if is_on:
+        model.gradient_checkpointing_enable()
+    noted = [text for text in nt.patch(model).replaced.values() if "checkpointed" in text]
+    fused.clear()
+    model.train()(IDS, labels=IDS).loss.backward()
+    assert (len(noted), len(fused)) == ((2, 0) if is_on else (0, 2))
+
+
+def test_only_what_is_inside_a_checkpoint_is_said_to_idle():
+    vision = timm.create_model("test_efficientnet")
+    vision.set_grad_checkpointing()
+    replaced = nt.patch(nn.ModuleList([vision, checkpoint_wrapper(Gated()), Gated()])).replaced
+    noted = {name for name, text in replaced.items() if "checkpointed" in text}
+    assert noted == {name for name in replaced if name.startswith(("0.blocks.", "1."))}
+    assert {"0.bn1.act", "0.blocks.0.0.bn1.act", "1._checkpoint_wrapped_module", "2"} <= set(replaced)
+
+
 def test_an_inherited_method_that_is_never_called_is_not_replaced():
     kind = type("Other", (nn.TransformerEncoderLayer,), {"forward": lambda self, x: self.norm1(x)})
     assert not nt.patch(kind(12, 2, 20, activation="gelu")).replaced
@@ -65,6 +110,34 @@ def test_an_example_shows_which_modules_were_idle():
 
 def test_unknown_experts_are_listed():
     assert "stacked experts" in nt.patch(tiny_mixture("olmoe")).skipped["model.layers.0.mlp.experts"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "reason"),
+    [
+        ("bloom", "h.0.mlp", "into a module of their own"),
+        ("bart", "encoder.layers.0", "into a module of their own"),
+        ("whisper", "decoder.layers.0", "into a module of their own"),
+        ("mpnet", "encoder.layer.0", "into a module of their own"),
+        ("jetmoe", "layers.0.mlp.input_linear", "stacked weights"),
+    ],
+)
+def test_a_block_that_is_left_alone_is_listed_with_a_reason(kind, name, reason):
+    with torch.device("meta"):
+        skipped = nt.patch(hf.AutoModel.from_config(hf.AutoConfig.for_model(kind, num_hidden_layers=1))).skipped
+    assert reason in skipped[name]
+    assert not any(each.endswith(("attn", "attention")) for each in skipped)
+
+
+def test_an_unknown_activation_between_linear_layers_is_listed():
+    wave = type("Wave", (nn.Module,), {"forward": lambda self, x: x.sin()})()
+    assert list(nt.patch(nn.Sequential(nn.Linear(4, 8), wave, nn.Linear(8, 4))).skipped) == [""]
+
+
+def test_convolutions_and_embeddings_are_not_stacked_weights():
+    model = nn.ModuleList([nn.Conv1d(2, 3, 4), nn.utils.parametrizations.weight_norm(nn.Conv1d(2, 3, 4))])
+    model.positions = nn.Parameter(torch.zeros(1, 5, 3))
+    assert not nt.patch(model).skipped
 
 
 def test_nonlins_own_modules_are_not_listed():

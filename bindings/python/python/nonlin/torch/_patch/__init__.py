@@ -1,12 +1,13 @@
 """`patch` and `unpatch`: nonlin's blocks and activations in an existing model."""
 
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 from torch import nn
 
 from .._graph import Trial
-from . import activations, blocks, experts, idle, rules, xielu
+from . import activations, blocks, experts, idle, resemblance, rules, xielu
 from .example import check_example, measure
 from .install import Patches, Refusal, Replacement, install, replacement_of, uninstall
 from .report import PatchReport
@@ -14,7 +15,13 @@ from .report import PatchReport
 __all__ = ["PatchReport", "patch", "unpatch"]
 
 # Each gives a module's replacement, gives None for a module of another kind, or raises `Refusal`.
-_KINDS = (experts.replacement, xielu.replacement, activations.replacement, blocks.replacement)
+_KINDS: tuple[Callable[[nn.Module], Replacement | None], ...] = (
+    experts.replacement,
+    xielu.replacement,
+    blocks.replacement,
+    resemblance.refuse_stacked_weights,
+    activations.replacement,
+)
 
 
 def _replacement(module: nn.Module, why_no_activations: str | None) -> Replacement | None:
@@ -56,22 +63,28 @@ def _inside_others(model: nn.Module) -> set[nn.Module]:
 def _install_all(model: nn.Module) -> tuple[dict[str, str], dict[str, str]]:
     """What is replaced, and what is left alone."""
     names = {module: name for name, module in model.named_modules()}
-    fused_by_torch = [module for module in names if idle.torch_fuses(module)]
-    unreached = {child for layer in fused_by_torch if not layer.training for child in layer.modules()}
+    fused_by_torch = {module for module in names if idle.torch_fuses(module)}
+    # Each module in such a layer, with that layer.
+    in_fused = {child: layer for layer in fused_by_torch for child in layer.modules()}
+    checkpointed = idle.checkpointed(model)
     why_no_activations = idle.why_no_activations(model)
     replaced: dict[nn.Module, str] = {}
     skipped: dict[nn.Module, str] = {}
     # A block's guards hold the classes of its children, so those are patched first.
     for module in _children_first(model, set()):
-        if module in unreached:
-            if module in fused_by_torch:
-                skipped[module] = idle.TORCH_FUSES
+        layer = in_fused.get(module)
+        if layer is not None and layer is not module and (not layer.training or module in checkpointed):
             continue
         try:
             if (found := _replacement(module, why_no_activations)) is not None:
+                if layer is module:
+                    idle.check_gains_in_training(module, found, module in checkpointed)
                 install(module, found)
-                note = " (idle in evaluation, where torch's own fused layer runs)" if module in fused_by_torch else ""
-                replaced[module] = found.describe(module) + note
+                replaced[module] = found.describe(module)
+                if layer is not None:
+                    replaced[module] += " (idle in evaluation, where torch's own fused layer runs)"
+                if module in checkpointed:
+                    replaced[module] += " (idle in training steps, which are checkpointed)"
         except Refusal as refusal:
             skipped[module] = str(refusal)
     # A block's activation is patched too, for the calls that the block leaves to its own code. It is no second entry.

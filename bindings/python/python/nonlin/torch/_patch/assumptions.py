@@ -8,7 +8,7 @@ from typing import Any
 from torch import nn
 
 from .guards import ABSENT, Guard, GuardWriter, Path
-from .install import original_class, patched_class
+from .install import Refusal, original_class, patched_class
 
 
 def _reader(cell: CellType) -> Callable[[], Any]:
@@ -64,8 +64,19 @@ class Assumptions:
         self._cells[id(cell)] = cell, cell.cell_contents
         return cell.cell_contents
 
+    def usual_lookup(self, path: Path, method: str) -> None:
+        """Assumes that the module's `__getattr__` or `__getattribute__` is the one that every module starts with."""
+        kind = original_class(self.module(path))
+        found = self.attribute(kind, method)
+        is_torchs = getattr(found, "__globals__", None) is vars(nn.modules.module)
+        if not (is_torchs or found is object.__getattribute__):
+            raise Refusal(f"{kind.__name__} has its own `{method}`, which may give something else at each call")
+        self.inherited[path].add(method)
+
     def registered(self, path: Path, name: str) -> None:
         """Assumes that nothing comes to hide this child or parameter, which Python looks for last."""
+        self.usual_lookup(path, "__getattribute__")
+        self.usual_lookup(path, "__getattr__")
         self.unset[path].add(name)
         self.inherited[path].add(name)
         classes = original_class(self.module(path)).__mro__

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from inspect import unwrap
+from inspect import signature
 
 import torch
 from torch import nn
@@ -14,16 +14,8 @@ from nonlin import _native
 from .. import _cuda
 from .._calls import flattened
 from .._hooks import is_intercepted
-from . import rules
-from .activations import (
-    Identified,
-    code_names,
-    identify,
-    identify_steps,
-    is_filed_as_activation,
-    mentions_activation,
-    try_identify,
-)
+from . import resemblance, rules
+from .activations import Identified, code_names, identify, identify_steps, mentions_activation, try_identify
 from .assumptions import Assumptions
 from .fused import Block, Projection, Rewritten, Size
 from .guards import Path
@@ -38,6 +30,10 @@ _PRODUCTS = (torch.mul, torch.Tensor.mul, torch.Tensor.mul_, torch.Tensor.__mul_
 # Of the largest output. The original rounds to 16 bits after every step.
 _TOLERANCES = {torch.float32: 1e-4, torch.bfloat16: 2**-4, torch.float16: 2**-7}
 _NO_BLOCK = "it computes something other than down(act(up x)) or down(act(gate x) * up x)"
+_NOT_APART = (
+    "its forward takes more than one input; to fuse its block, move the linear layers and the activation "
+    "into a module of their own, such as an nn.Sequential"
+)
 
 
 class _Unfit(Refusal):
@@ -199,8 +195,26 @@ def _probe(match: _Match, modules: dict[Path, nn.Module], weights: dict[str, tor
         raise Refusal(f"nonlin's result differs by {error:.2g} on the probe")
 
 
+def _inputs(module: nn.Module) -> list[bool]:
+    """For each named argument of `forward`, whether it is required."""
+    arguments = list(signature(original_class(module).forward).parameters.values())[1:]
+    return [it.default is it.empty for it in arguments if it.kind not in (it.VAR_POSITIONAL, it.VAR_KEYWORD)]
+
+
+def _traced(module: nn.Module, method: str) -> Trace:
+    try:
+        return trace(module, method, inline=_METHODS[method])
+    except Refusal as refusal:
+        # The tracer names its first obstacle, and in a whole transformer layer it would not help to remove that.
+        inputs, has_sublayers = _inputs(module), any(it._modules and not is_linear(it) for it in module.children())
+        is_decorated = hasattr(original_class(module).forward, "__wrapped__")
+        if method == "forward" and (sum(inputs) > 1 or (len(inputs) > 1 and (has_sublayers or is_decorated))):
+            raise Refusal(_NOT_APART) from refusal
+        raise
+
+
 def _rewritten(module: nn.Module, method: str) -> Rewritten:
-    traced = trace(module, method, inline=_METHODS[method])
+    traced = _traced(module, method)
     modules = {path: traced.module(path) for path in traced.assumptions.options}
     steps: dict[int, Step | Block] = {step.number: step for step in traced.steps}
     reason, taken, sizes = _NO_BLOCK, 0, []
@@ -235,6 +249,19 @@ def _calls(kind: type[nn.Module], method: str) -> bool:
     return False
 
 
+def _resembles_block(module: nn.Module, refusal: Refusal) -> bool:
+    children = list(module.children())
+    if any(each.name != "identity" for each in filter(None, map(try_identify, children))):
+        return True
+    if resemblance.has_activation(module) or any(map(resemblance.is_first_half_of_block, children[:-1])):
+        return True
+    # Attention has linear layers too, but more arguments.
+    if sum(map(is_linear, children)) < 2 or len(_inputs(module)) != 1:
+        return False
+    is_specific = isinstance(refusal, Unguardable | _Unfit) or mentions_activation(module)
+    return is_specific or any(map(resemblance.may_be_activation, children))
+
+
 def replacement(module: nn.Module) -> Rewritten | None:
     """None if `module` does not even look like a block."""
     kind, children = original_class(module), list(module.children())
@@ -244,12 +271,6 @@ def replacement(module: nn.Module) -> Rewritten | None:
     try:
         return _rewritten(module, method)
     except Refusal as refusal:
-        found = filter(None, map(try_identify, children))
-        has_activation = any(each.name != "identity" for each in found) or any(map(is_filed_as_activation, children))
-        has_layers = sum(map(is_linear, children)) > 1
-        # Attention has linear layers too, but more arguments.
-        has_one_input = getattr(getattr(unwrap(kind.forward), "__code__", None), "co_argcount", 0) == 2
-        is_specific = isinstance(refusal, Unguardable | _Unfit) or mentions_activation(module)
-        if method != "forward" or has_activation or (has_layers and has_one_input and is_specific):
+        if method != "forward" or _resembles_block(module, refusal):
             raise
         return None

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 from torch._C import _is_tracing
 from torch.compiler import is_dynamo_compiling
-from torch.nn.parameter import is_lazy
 
 from nonlin import _native
 
@@ -32,6 +31,7 @@ _LIKE_MIXTRAL = (
 _GPT_OSS = "transformers.models.gpt_oss.modeling_gpt_oss.GptOssExperts"
 _GPT_OSS_ALPHA = 1.702
 _ACTIVATION = ("act_fn",)
+_WEIGHTS, _BIASES = ("gate_up_proj", "down_proj"), ("gate_up_proj_bias", "down_proj_bias")
 # A matrix of the first expert, and the elements from there to the next one's.
 Stacked = tuple[tuple[int, ...], int] | None
 
@@ -90,7 +90,7 @@ class Experts:
         x, chosen, shares = args
         if is_dynamo_compiling() or _is_tracing() or has_global_hooks() or not is_plain(x) or x.dim() != 2:
             return None
-        names = ("gate_up_proj", "down_proj", *(() if self.inside else ("gate_up_proj_bias", "down_proj_bias")))
+        names = _WEIGHTS if self.inside else _WEIGHTS + _BIASES
         weights: list[Any] = [module._parameters.get(name) for name in names]
         if not (
             rules.dtype_gains(x.dtype) and all(is_plain(each, (x.dtype,)) for each in weights) and is_plain(shares)
@@ -142,15 +142,10 @@ def replacement(module: Any) -> Experts | None:
     kind = original_class(module)
     name = f"{kind.__module__}.{kind.__qualname__}"
     if name not in (*_LIKE_MIXTRAL, _GPT_OSS) or not isinstance(getattr(module, "gate_up_proj", None), Tensor):
-        stacks = [
-            each for each in module._parameters.values() if each is not None and not is_lazy(each) and each.dim() == 3
-        ]
-        if len(stacks) > 1 and (
-            "expert" in kind.__name__.lower() or len({len(each) for each in stacks}) == 1 < len(stacks[0])
-        ):
-            raise Refusal("of stacked experts, nonlin knows only those of Mixtral, Qwen3-MoE and gpt-oss")
         return None
     assume_class(assumptions := Assumptions(module), "transformers")
+    for parameter in _WEIGHTS + _BIASES:
+        assumptions.registered((), parameter)
     if name == _GPT_OSS:
         if getattr(module, "alpha", None) != _GPT_OSS_ALPHA or not 0 < module.limit < torch.inf:
             raise Refusal(f"nonlin's gpt-oss gate has an alpha of {_GPT_OSS_ALPHA} and a finite limit")

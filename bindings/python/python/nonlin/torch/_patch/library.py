@@ -82,5 +82,6 @@ def assume_bypassed(assumptions: Assumptions, path: Path) -> None:
     for name in ("__call__", "_call_impl"):
         if origin(assumptions.attribute(type(module), name)) != nn.Module.__module__:
             raise Refusal(f"{'.'.join(path)} has its own {name}")
+    assumptions.usual_lookup(path, "__getattribute__")
     assumptions.inherited[path].add("forward")
     assumptions.bypassed.add(path)

@@ -53,7 +53,7 @@ def _out_of_sight(code: CodeType, closure: tuple[str, ...]) -> str | None:
         if name in ("STORE_DEREF", "DELETE_DEREF") and instruction.argval in closure:
             return f"sets the outer variable `{instruction.argval}`"
         if name == "IS_OP" and previous != "LOAD_CONST":
-            return "compares two objects with `is`"
+            return "has `is` between two variables; use `==` for numbers and strings, or decide in `__init__`"
         previous = name
     inner = (_out_of_sight(it, closure) for it in code.co_consts if isinstance(it, CodeType))
     return next(filter(None, inner), None)
