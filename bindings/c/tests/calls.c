@@ -97,9 +97,9 @@ static void blocks(const nonlin_function *square) {
     RUNS(nonlin_feed_forward_backward(&block, &x, &saved, &MATRIX(ones, 1, 2), &gradients, scratch));
     EXPECT(dx[0] == 30 && dx[1] == 12 && d_fused[0] == 12 && d_fused[1] == 9 && d_fused[2] == 24 && d_fused[3] == 18);
 
-    gradients.up.weights.data = d_fused + 2;
-    gradients.up.weights.column_stride = 1;
-    REFUSES(nonlin_feed_forward_backward(&block, &x, &saved, &y, &gradients, scratch), "overlaps `gradients.gate`");
+    nonlin_block_gradients crossed = gradients;
+    crossed.up.weights.column_stride = 1;
+    REFUSES(nonlin_feed_forward_backward(&block, &x, &saved, &y, &crossed, scratch), "overlaps `gradients.gate`");
 
     nonlin_matrix piled = {.data = output, .rows = 1, .columns = 2, .row_stride = 1};
     REFUSES(nonlin_feed_forward(&block, &x, &x, NULL, scratch), "`y` overlaps `x`");
