@@ -117,7 +117,6 @@ STEPS = {
         modes,
         gpu_race.bandwidth,
         gpu_race.swiglu,
-        gpu_race.patched,
     )
 }
 

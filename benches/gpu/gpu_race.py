@@ -1,20 +1,17 @@
 """The CUDA kernels against a device copy, eager PyTorch, `torch.compile` and Liger-Kernel."""
 
-import copy
 import importlib
 import statistics
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
-from unittest import mock
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 import nonlin.torch as nt
 from nonlin import _native
-from nonlin.torch._patch import rules
 
 # Far past any GPU's cache.
 LARGE = 1 << 27
@@ -113,42 +110,3 @@ def swiglu() -> None:
             partial(both_passes, call, *own, grad) for call, own in zip(calls, leaves, strict=True)
         )
         row(f"{tokens}, and backward", f"{1e6 * ours:.1f}", *(f"{time / ours:.2f}×" for time in theirs), "")
-
-
-class LlamaBlock(nn.Module):
-    def __init__(self, width: int, hidden: int) -> None:
-        super().__init__()
-        self.gate, self.up = nn.Linear(width, hidden, bias=False), nn.Linear(width, hidden, bias=False)
-        self.down, self.activation = nn.Linear(hidden, width, bias=False), nn.SiLU()
-
-    def forward(self, x: Tensor) -> Any:
-        return self.down(self.activation(self.gate(x)) * self.up(x))
-
-
-def with_liger(block: LlamaBlock, gate: Callable[[Tensor, Tensor], Tensor], x: Tensor) -> Any:
-    return block.down(gate(block.gate(x), block.up(x)))
-
-
-def training_step(call: Callable[[Tensor], Tensor], block: nn.Module, x: Tensor) -> object:
-    return torch.autograd.grad(call(x), (x, *block.parameters()), x.detach())
-
-
-@mock.patch.object(rules, "gpu_gate_gains", lambda *_: True)
-def patched() -> None:
-    """A whole bf16 block with `patch`'s gate at every size, which shows where its rule belongs."""
-    header("block", "tokens", "patched, µs", "unpatched", "Liger", "and backward, µs", "unpatched", "Liger")
-    for width, hidden in ((576, 1536), (2048, 8192), (4096, HIDDEN)):
-        block = LlamaBlock(width, hidden).to("cuda", torch.bfloat16)
-        ours = copy.deepcopy(block)
-        assert nt.patch(ours).replaced
-        rivals: list[tuple[Any, nn.Module]] = [(ours, ours), (block, block)]
-        rivals.append((partial(with_liger, block, liger_swiglu()), block))
-        for tokens in (1, 64, 256, 1024, 4096, 16384):
-            x = torch.randn(tokens, width, dtype=torch.bfloat16, device="cuda", requires_grad=True)
-            with torch.no_grad():
-                expected = block(x)
-                assert (ours(x) - expected).norm() < 0.01 * expected.norm()
-                forward = in_turns((partial(call, x) for call, _ in rivals), 10)
-            both = in_turns((partial(training_step, *rival, x) for rival in rivals), 10)
-            cells = [[f"{1e6 * own:.0f}", *(f"{time / own:.2f}×" for time in rest)] for own, *rest in (forward, both)]
-            row(f"{width} × {hidden}", str(tokens), *cells[0], *cells[1])

@@ -20,10 +20,6 @@ def test_indexing_and_torch(modelled):
     modelled("-m", "pytest", "-q", "-p", "no:cacheprovider", str(Path(__file__).with_name("under_model.py")))
 
 
-def test_patch(modelled):
-    modelled("-m", "pytest", "-q", "-p", "no:cacheprovider", str(Path(__file__).with_name("patch_under_model.py")))
-
-
 def test_swiglu_keeps_the_contract(modelled):
     assert_contract(modelled, "swiglu")
 

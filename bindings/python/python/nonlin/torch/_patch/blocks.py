@@ -1,6 +1,5 @@
 """Finding feed-forward blocks among a method's steps."""
 
-import sys
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -9,10 +8,6 @@ from inspect import signature
 import torch
 from torch import nn
 
-from nonlin import _native
-
-from .. import _cuda
-from .._calls import flattened
 from .._hooks import is_intercepted
 from . import resemblance, rules
 from .activations import Identified, code_names, identify, identify_steps, mentions_activation, try_identify
@@ -62,10 +57,8 @@ class _Match:
             gate, up = None, self._activated(hidden)
         self._check_self_contained(down)
         steps = tuple(self.covered[number] for number in sorted(self.covered))
-        # A fitted table has no CUDA kernel.
-        has_gpu_gate = gate is not None and self.activation.name in _native.activations()
         projections = gate, up, down_projection
-        self.block = Block(self.activation, *projections, tuple(self.dropouts), steps, has_gpu_gate, *self.sources)
+        self.block = Block(self.activation, *projections, tuple(self.dropouts), steps, *self.sources)
 
     def _is_linear(self, step: Step) -> bool:
         return isinstance(step.target, tuple) and is_linear(self.traced.module(step.target))
@@ -151,29 +144,17 @@ def _checked(match: _Match, modules: dict[Path, nn.Module]) -> Size:
         if is_intercepted(modules[path]):
             raise Refusal(f"{'.'.join(path)} has a hook or a replaced forward")
     weights = match.block.weights(modules)
-    devices = {weight.device for weight in (weights or {}).values()}
-    if weights is None or len(devices) > 1 or devices.pop().type not in ("cpu", "cuda"):
-        raise Refusal("its weights are not ordinary CPU parameters, or CUDA ones, of one dtype and on one device")
+    if weights is None or not all(weight.is_cpu for weight in weights.values()):
+        raise Refusal("its weights are not ordinary CPU parameters of one dtype")
+    rules.check_vectorised()
+    if weights["down"].dtype not in rules.BLOCK_DTYPES:
+        raise Refusal(f"nonlin is not faster in {weights['down'].dtype} on this processor")
     count = sum(weight.numel() for weight in weights.values() if weight.dim() == 2)
     fewest = rules.fewest_tokens(match.activation.name, count)
-    if _cuda.is_on_gpu(weights["down"]):
-        _check_gpu_gate(match.block, weights["down"])
-    else:
-        rules.check_vectorised()
-        if weights["down"].dtype not in rules.BLOCK_DTYPES:
-            raise Refusal(f"nonlin is not faster in {weights['down'].dtype} on this processor")
-        if fewest is None:
-            raise Refusal(f"a {match.activation.name} block this small is not faster in nonlin")
+    if fewest is None:
+        raise Refusal(f"a {match.activation.name} block this small is not faster in nonlin")
     _probe(match, modules, weights)
-    return Size(weights["up"].shape[1], weights["up"].shape[0], fewest or (sys.maxsize, sys.maxsize))
-
-
-def _check_gpu_gate(block: Block, weight: torch.Tensor) -> None:
-    if block.gate is None:
-        raise Refusal("on a GPU nonlin is faster only in a gated block")
-    function = block.activation.name, *flattened(block.activation.parameters)
-    if not block.has_gpu_gate or _cuda.passes(weight, True, block.packed_layout(), *function) is None:
-        raise Refusal(f"nonlin has no kernel for its gate in {weight.dtype} on this GPU")
+    return Size(weights["up"].shape[1], fewest)
 
 
 def _probe(match: _Match, modules: dict[Path, nn.Module], weights: dict[str, torch.Tensor]) -> None:
@@ -187,7 +168,7 @@ def _probe(match: _Match, modules: dict[Path, nn.Module], weights: dict[str, tor
     try:
         with torch.no_grad(), torch.autocast(up.device.type, enabled=False):
             theirs = block.original(x, calls).float()
-            ours = block.compute_on_gpu(x, modules) if _cuda.is_on_gpu(up) else block.compute(x, weights)
+            ours = block.compute(x, weights)
             error = (ours.float() - theirs).abs().max()
     except (RuntimeError, TypeError, ValueError) as failure:
         raise Refusal(f"it fails on the probe: {failure}") from failure

@@ -3,21 +3,19 @@
 from dataclasses import dataclass
 from typing import Any
 
-from torch import Tensor, is_autocast_enabled, is_grad_enabled, nn
+from torch import Tensor, is_grad_enabled, nn
 from torch._C import _is_tracing
 from torch.compiler import is_dynamo_compiling, is_exporting
 from torch.nn import Parameter
 
-from .. import _cuda
 from .._block import feed_forward
-from .._calls import gated, gated_packed
 from .._checkpoints import is_checkpointed
 from .._direct import is_plain
 from .._hooks import has_global_hooks
 from . import rules
 from .activations import Identified
 from .guards import Guard, Path
-from .trace import Step, Trace, half, replay
+from .trace import Step, Trace, replay
 
 _ORDINARY = (Parameter, Tensor)
 
@@ -30,17 +28,12 @@ class Projection:
     transposed: bool
     half: int | None
 
-    def run(self, modules: dict[Path, Any], x: Tensor) -> Tensor:
-        y: Tensor = modules[self.path].forward(x)
-        return y if self.half is None else half(y, self.half)
-
 
 @dataclass(frozen=True, slots=True)
 class Size:
-    """The input's and the hidden width, and the tokens that a CPU call needs to gain, without and with gradients."""
+    """The input's width, and the tokens that a call needs to gain, without and with gradients."""
 
     width: int
-    hidden: int
     fewest_tokens: tuple[int, int]
 
 
@@ -53,7 +46,6 @@ class Block:
     dropouts: tuple[Path, ...]
     # The original steps that it stands for.
     steps: tuple[Step, ...]
-    has_gpu_gate: bool
     source: int
 
     def inputs(self) -> list[int]:
@@ -98,23 +90,6 @@ class Block:
         except ValueError:
             return self.original(x, modules)
 
-    def packed_layout(self) -> str | None:
-        """How gate and value lie in one layer's output, if they are its two halves."""
-        if self.gate is None or self.gate.path != self.up.path or {self.gate.half, self.up.half} != {0, 1}:
-            return None
-        return "value_first" if self.gate.half else "gate_first"
-
-    def compute_on_gpu(self, x: Tensor, modules: dict[Path, Any]) -> Tensor:
-        """torch's matrix products around nonlin's gate."""
-        if self.gate is None or not self.has_gpu_gate:
-            return self.original(x, modules)
-        name, parameters = self.activation.name, self.activation.parameters
-        if (layout := self.packed_layout()) is not None:
-            hidden = gated_packed(name, modules[self.up.path].forward(x), layout=layout, **parameters)
-        else:
-            hidden = gated(name, self.gate.run(modules, x), self.up.run(modules, x), **parameters)
-        return self.down.run(modules, hidden)
-
     def original(self, x: Tensor, modules: dict[Path, Any]) -> Tensor:
         return replay(self.steps, modules, {self.source: x})[self.steps[-1].number]
 
@@ -144,9 +119,7 @@ class Rewritten:
             for number, step in steps.items()
         )
         blocks = tuple((number, step) for number, step in steps.items() if isinstance(step, Block))
-        fewest = max(size.fewest_tokens for size in sizes)
-        hidden = [size.hidden for size, (_, block) in zip(sizes, blocks, strict=True) if block.has_gpu_gate]
-        size = Size(sizes[0].width, min(hidden, default=0), fewest)
+        size = Size(sizes[0].width, max(size.fewest_tokens for size in sizes))
         called = {step.target for step in steps.values() if isinstance(step, Step)}
         inside = tuple(path for path in traced.assumptions.bypassed if path not in called)
         return Rewritten(
@@ -157,7 +130,6 @@ class Rewritten:
         modules = self.guard(module) or {}
         return ", ".join(
             f"{'plain' if block.gate is None else 'gated'} {block.activation} block"
-            + (" (only its gate, on the GPU)" if _cuda.is_on_gpu(modules[block.down.path].weight) else "")
             + (" (idle while its dropout is active)" if block.drops(modules) else "")
             for _, block in self.blocks
         )
@@ -172,8 +144,6 @@ class Rewritten:
         width, (fewest, fewest_with_grad) = self.size.width, self.size.fewest_tokens
         shape = x.shape
         tokens = 1 if not shape else x.numel() // width if shape[-1] == width else shape[0]
-        if _cuda.is_on_gpu(x):
-            return self._run_on_gpu(module, x) if rules.gpu_gate_gains(tokens * self.size.hidden, x) else None
         if tokens < fewest or (tokens < fewest_with_grad and x.requires_grad and is_grad_enabled()):
             return None
         if (modules := self._modules(module, is_compiling)) is None:
@@ -204,23 +174,11 @@ class Rewritten:
                     return None
         return modules
 
-    def _run_on_gpu(self, module: nn.Module, x: Tensor) -> Tensor | None:
-        if not self.size.hidden or (modules := self._modules(module, False)) is None:
-            return None
-        for _, block in self.blocks if self.reads_dtype else ():
-            weights = block.weights(modules)
-            if weights is None or weights["down"].dtype != x.dtype or is_autocast_enabled(x.device.type):
-                return None
-        return self._run_steps(x, modules, None)
-
-    def _run_steps(self, x: Tensor, modules: dict[Path, Any], weights: dict[int, dict[str, Tensor]] | None) -> Tensor:
-        """There are no `weights` on a GPU, where the layers themselves run."""
+    def _run_steps(self, x: Tensor, modules: dict[Path, Any], weights: dict[int, dict[str, Tensor]]) -> Tensor:
         values = {0: x}
         for number, step, spent in self.steps:
             if not isinstance(step, Block):
                 values[number] = step.run(modules, values)
-            elif weights is None:
-                values[number] = step.compute_on_gpu(values[step.source], modules)
             else:
                 values[number] = step.compute_or_replay(values[step.source], weights[number], modules)
             for value in spent:

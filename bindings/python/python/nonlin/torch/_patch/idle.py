@@ -5,7 +5,6 @@ import sys
 import torch
 from torch import nn
 
-from .. import _cuda
 from .fused import Rewritten
 from .install import Refusal, Replacement, original_class
 
@@ -67,8 +66,8 @@ def checkpointed(model: nn.Module) -> set[nn.Module]:
 def why_no_activations(model: nn.Module) -> str | None:
     """An activation has no weights to tell what it will be given, so the model's do."""
     weights = [weight for weight in model.parameters() if weight.is_floating_point()]
-    if weights and not any(weight.is_cpu and not _cuda.is_on_gpu(weight) for weight in weights):
-        return "the model is not on the CPU, and only there is a lone activation faster in nonlin"
+    if weights and not any(weight.is_cpu for weight in weights):
+        return "the model is not on the CPU, and `patch` replaces nothing elsewhere"
     if weights and all(weight.dtype == torch.float64 for weight in weights):
         return "nonlin is not faster in torch.float64"
     return None

@@ -24,8 +24,6 @@ _MIN_TOKENS_WITH_GRAD = 8
 _MIN_WEIGHTS_WITH_GRAD = 1 << 21
 # With no time to save in the activation, only large products gain.
 _MIN_WEIGHTS_IF_MEMORY_BOUND = 1 << 18
-# On a GPU, the hidden elements (tokens times hidden width) from which one gate kernel beats torch's two.
-MIN_GPU_GATE_ELEMENTS = 1 << 20
 # torch's matrix products use these instructions, and nonlin's do not.
 _MATRIX_UNITS = {torch.bfloat16: ("amx_bf16", "bf16", "sve_bf16"), torch.float16: ("amx_fp16",)}
 
@@ -63,11 +61,6 @@ def fewest_tokens(name: str, weights: int) -> tuple[int, int] | None:
 def dtype_gains(dtype: torch.dtype) -> bool:
     # Under autocast torch keeps its 16-bit copies of the weights from call to call.
     return VECTORISED and dtype in BLOCK_DTYPES and not torch.is_autocast_enabled("cpu")
-
-
-def gpu_gate_gains(hidden_elements: int, x: Tensor) -> bool:
-    # The compiler fuses the original gate by itself.
-    return not is_dynamo_compiling() and hidden_elements >= MIN_GPU_GATE_ELEMENTS and is_plain(x, _DTYPES, True)
 
 
 def check_vectorised() -> None:
