@@ -114,7 +114,10 @@ def openvino_block(job: BlockJob) -> Run | None:
         name, options = operator(job.block.activation)
         if name == "gelu":
             return ops.gelu(x, options.get("approximate", "erf"))
-        return getattr(ops, "swish" if name == "silu" else name)(x)
+        if name == "silu":
+            # The default beta is f32, and must have the input's type.
+            return ops.swish(x, ops.constant(1, element))
+        return getattr(ops, name)(x)
 
     parameter = ops.parameter(list(job.x.shape), element)
     results = [_graph(weights, parameter, linear, activation, ops.multiply) for weights in job.copies]
