@@ -13,6 +13,7 @@ from . import _cuda, _equivalents, _learned, _operators
 from ._direct import direct_forward, direct_launch, is_watched
 from ._in_place import overwrite
 from ._kernels import function
+from ._precision import is_autocast
 
 _LAYOUTS = {"gatefirst": "gate_first", "valuefirst": "value_first", "interleaved": "interleaved"}
 
@@ -27,6 +28,8 @@ _LEARNED = {
 
 
 def flattened(parameters: dict[str, Any]) -> tuple[str, list[float]]:
+    if not parameters:
+        return "", []
     for key, value in parameters.items():
         if not isinstance(value, (float, int, Real)):
             raise TypeError(f"{key} is a {type(value).__name__}, expected a number")
@@ -159,15 +162,15 @@ def gated_backward(name: str, gate: Tensor, value: Tensor, grad: Tensor, **param
 
 
 def checked_layout(layout: str) -> str:
-    if not isinstance(layout, str) or _spelling(layout) not in _LAYOUTS:
+    if not isinstance(layout, str) or (found := _LAYOUTS.get(_spelling(layout))) is None:
         raise ValueError(f"layout is {layout!r}, expected one of {', '.join(_LAYOUTS.values())}")
-    return _LAYOUTS[_spelling(layout)]
+    return found
 
 
 def gated_packed(name: str, x: Tensor, *, layout: str, dim: int = -1, **parameters: float | Tensor) -> Tensor:
     """A gate whose inputs share the axis `dim` of `x`, as "gate_first", "value_first" or "interleaved"."""
     layout, dim = checked_layout(layout), checked_axis("dim", dim, x)
-    if _has_tensor(parameters):
+    if parameters and _has_tensor(parameters):
         gate, value = _equivalents.halves(x, dim, layout)
         return gated(name, gate, value, **parameters)
     return _operators.gated_packed(x, dim, layout, name, *flattened(parameters))
@@ -176,10 +179,9 @@ def gated_packed(name: str, x: Tensor, *, layout: str, dim: int = -1, **paramete
 def prelu(input: Tensor, weight: Tensor, *, axis: int | None = None) -> Tensor:
     """Leaky ReLU with one learned slope, or one for each index of `axis` (1 unless given, as in torch)."""
     if isinstance(input, Tensor) and isinstance(weight, Tensor):
-        device = input.device.type
-        if device != "meta" and torch.is_autocast_enabled(device) and input.dtype != torch.float64:
+        if is_autocast(input) and input.dtype != torch.float64:
             # PReLU is the one activation that torch's autocast runs in low precision.
-            dtype = torch.get_autocast_dtype(device)
+            dtype = torch.get_autocast_dtype(input.device.type)
             input, weight = input.to(dtype), weight.to(dtype)
         elif input.dtype != weight.dtype:
             input, weight = _promoted(input, weight)

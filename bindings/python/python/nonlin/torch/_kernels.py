@@ -6,7 +6,6 @@ that an operator's schema can hold.
 
 import ctypes
 import functools
-import math
 from collections.abc import Callable, Sequence
 
 import torch
@@ -130,7 +129,7 @@ def packed(
     x, grad = row_major(x), None if grad is None else row_major(grad)
     dtype, length, threads = extent(x)
     if length:
-        width = math.prod(x.shape[dim:]) // 2
+        width = x.stride(dim) * x.size(dim) // 2
         if isinstance(native, _native.CudaKernel):
             addresses = [tensor.data_ptr() for tensor in (x, grad, out) if tensor is not None]
             native.launch_packed(_cuda.stream(x), length // (2 * width), width, addresses)

@@ -14,5 +14,6 @@ def loss_dtype(outputs: Tensor, targets: Tensor) -> torch.dtype:
 
 def is_autocast(x: Tensor) -> bool:
     """Whether autocast is on for the device of `x`."""
-    device = x.device.type
+    # Asking for the device builds an object, which shows in a small call.
+    device = "cpu" if x.is_cpu else x.device.type
     return device != "meta" and torch.is_autocast_enabled(device)
