@@ -249,6 +249,7 @@ impl<'a, const P: Precision> Lanes for Value<'a, P> {
         self.number("$ ? $ : $", &[mask.1, self.1, otherwise.1])
     }
 
+    #[inline(always)]
     fn unless_rarely(self, mask: Truth<'a>, replacement: impl FnOnce() -> Self) -> Self {
         self.number(BRANCH, &[mask.1, replacement().1, self.1])
     }
