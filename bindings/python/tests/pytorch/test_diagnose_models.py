@@ -91,11 +91,14 @@ def test_a_real_image_model_raises_no_error(name, count, images):
 
 @pytest.mark.slow
 def test_t5s_rare_units_wake_with_more_tokens_and_are_not_dead():
+    def logging_to(log):
+        return lambda _, __, y: log.append(y.detach().amax((0, 1)) > 0)
+
     name = "google-t5/t5-small"
     model, ids = hf.T5EncoderModel.from_pretrained(name), prose(name, 64)
     few, fired = sites(model, ids[:4]), {block.layer[1].DenseReluDense.act: [] for block in model.encoder.block}
-    for activation in fired:
-        activation.register_forward_hook(lambda module, _, y: fired[module].append(y.detach().amax((0, 1)) > 0))
+    for activation, log in fired.items():
+        activation.register_forward_hook(logging_to(log))
     report = nt.diagnose(model, ids.split(8))
     many = report.to_dict()["sites"]
     for before, site, flags in zip(few, many, fired.values(), strict=True):
