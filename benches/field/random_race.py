@@ -73,7 +73,8 @@ def sections(quick: bool) -> Iterator[str]:
     for threads in (1, 2):
         torch.set_num_threads(threads)
         nonlin.set_num_threads(threads)
-        columns = [_cells(side, threads, 1 if quick or side == SIDES[-1] else 5) for side in sides]
+        # A first call may wait for fresh huge pages, so even the longest need three for a median.
+        columns = [_cells(side, threads, 1 if quick else 3 if side == SIDES[-1] else 5) for side in sides]
         rows = [[case, *(column[case] for column in columns)] for case in columns[0]]
         yield table(["one thread" if threads == 1 else "two threads", *(f"{side}²" for side in sides)], rows)
     torch.set_num_threads(1)
