@@ -42,7 +42,7 @@ pub fn json_problem(text: &str) -> Option<String> {
 }
 
 /// A file of lines that is read once and then appended to. Each call keeps the GIL, so threads take turns.
-#[pyclass(weakref, module = "nonlin._native")]
+#[pyclass(module = "nonlin._native")]
 pub struct Journal {
     path: PathBuf,
     file: Option<BufReader<File>>,

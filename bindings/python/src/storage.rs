@@ -19,7 +19,7 @@ pub fn span(shape: &[usize], strides: &[usize]) -> usize {
 }
 
 /// `function(argument)`. Under the stable ABI, `call1` builds a tuple, which costs as much as these calls do.
-pub fn call<'py>(function: &Py<PyAny>, argument: &Object<'py>) -> PyResult<Object<'py>> {
+fn call<'py>(function: &Py<PyAny>, argument: &Object<'py>) -> PyResult<Object<'py>> {
     let end = std::ptr::null_mut::<ffi::PyObject>();
     // SAFETY: both objects are alive, the arguments end in null, and the result is a new reference or null.
     unsafe {

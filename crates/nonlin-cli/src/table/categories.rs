@@ -1,5 +1,6 @@
 //! A column of words, as a code for each row.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use unicode_normalization::UnicodeNormalization;
@@ -26,13 +27,15 @@ impl Categories {
     }
 
     /// A cell's spelling, and the form in which spellings are compared.
-    fn forms(&self, cell: &str) -> (String, String) {
+    fn forms<'a>(&self, cell: &'a str) -> (Cow<'a, str>, String) {
         if self.is_exact {
-            let spelling = if cell.is_ascii() { cell.to_owned() } else { cell.nfc().collect() };
-            return (spelling.clone(), spelling);
+            let spelling: Cow<'_, str> = if cell.is_ascii() { cell.into() } else { cell.nfc().collect() };
+            let key = spelling.to_string();
+            return (spelling, key);
         }
         let spelling = cell::normalised(cell);
-        (spelling.to_string(), spelling.trim_end_matches('.').to_lowercase())
+        let key = spelling.trim_end_matches('.').to_lowercase();
+        (spelling, key)
     }
 
     /// Whether a cell is missing. A word that is taken so is kept for the report.
@@ -49,7 +52,7 @@ impl Categories {
             return self.codes.push(None);
         }
         let ((spelling, key), next) = (self.forms(cell), self.count() as u16);
-        let (code, first) = self.known.entry(key).or_insert_with(|| (next, spelling.clone()));
+        let (code, first) = self.known.entry(key).or_insert_with(|| (next, spelling.to_string()));
         if self.merged.is_none() && *first != spelling {
             self.merged = Some(format!("{} and {}", shown(first), shown(cell)));
         }

@@ -1,7 +1,7 @@
 //! Mixtures of experts, for inference: each token goes through the few blocks that a router picks for it.
 
 use nonlin_reductions::terms::Arithmetic;
-use nonlin_tiles::{Buffer, Engine, even_parts, grown, reserve};
+use nonlin_tiles::{Buffer, Engine, even_parts, filled, grown, reserve};
 
 use super::{FeedForward, Linear, Scratch, check_shape, stoppable};
 use crate::settings::supported;
@@ -90,9 +90,10 @@ impl Router<'_> {
     }
 
     fn likeliest(&self, x: Matrix<'_>, scratch: &mut Scratch) -> Result<Vec<Route>> {
-        let (tokens, experts, mut numbers) = (x.shape()[0], self.linear.outputs(), Vec::new());
+        let (tokens, experts) = (x.shape()[0], self.linear.outputs());
         let len = tokens.saturating_mul(experts);
-        let (logits, shares) = grown(&mut numbers, len.saturating_mul(2)).split_at_mut(len);
+        let mut numbers = filled(0f32, len.saturating_mul(2));
+        let (logits, shares) = numbers.split_at_mut(len);
         self.linear.forward(x, MatrixMut::new(logits, tokens, experts)?, scratch)?;
         Softmax::new(Axis::last(experts)).forward(logits, shares)?;
 

@@ -1,7 +1,7 @@
 //! A block that owns its weights.
 
 use nonlin_kernels::Function;
-use nonlin_tiles::{Buffer, Engine, grown};
+use nonlin_tiles::{Buffer, Engine, filled};
 
 use super::{FeedForward, Linear, Scratch, stoppable};
 use crate::activation::is_off_below_zero;
@@ -82,8 +82,7 @@ impl FeedForward<'_> {
 
 fn is_finite(matrix: Matrix<'_>) -> bool {
     let (engine, [rows, columns]) = (Engine::new(supported()), matrix.shape());
-    let mut numbers = Vec::new();
-    grown(&mut numbers, columns);
+    let mut numbers = filled(0f32, columns);
     (0..rows).all(|row| {
         engine.copy(
             matrix.rows(row..row + 1),

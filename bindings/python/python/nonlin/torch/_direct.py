@@ -17,7 +17,7 @@ from torch.nn import Parameter
 
 from nonlin import _native
 
-from ._kernels import DTYPES, STORAGES
+from ._kernels import DTYPES, STORAGES, is_dense
 
 _guards: Any = torch._C._dynamo.guards
 
@@ -69,7 +69,7 @@ def _describe(x: Tensor, codes: Mapping[torch.dtype, int] = DTYPES, any_device: 
         "strides": strides,
         "len": x.numel(),
         "is_contiguous": x.is_contiguous(),
-        "is_dense": x.is_contiguous() or x.is_contiguous(memory_format=torch.channels_last),
+        "is_dense": is_dense(x),
         "requires_grad": x.requires_grad,
     }
 

@@ -31,7 +31,7 @@ def overwrite(x: Tensor, name: str, keys: str, values: Sequence[float]) -> bool:
         return False
     if x.is_inference() and not torch.is_inference_mode_enabled():
         return False
-    if not (x.is_contiguous() or x.is_contiguous(memory_format=torch.channels_last)):
+    if not _kernels.is_dense(x):
         return False
     native = _kernels.function(name, False, keys, *values)
     passes = _cuda.passes(x, False, None, name, keys, values) if _cuda.is_on_gpu(x) else None

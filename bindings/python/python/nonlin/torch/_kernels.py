@@ -49,6 +49,11 @@ def is_aligned(x: Tensor) -> bool:
     return not x.data_ptr() % x.itemsize
 
 
+def is_dense(x: Tensor) -> bool:
+    """Whether it fills its memory in row-major or channels-last order."""
+    return x.is_contiguous() or x.is_contiguous(memory_format=torch.channels_last)
+
+
 def row_major(x: Tensor) -> Tensor:
     return x.contiguous() if is_aligned(x) else x.clone(memory_format=torch.contiguous_format)
 

@@ -11,8 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
-from .._graph import Trial
-from .._graph.trial import eager
+from .._graph import Trial, eager
 from .install import Replacement, install, replacement_of, uninstall
 from .report import Measurement
 

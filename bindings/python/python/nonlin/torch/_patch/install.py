@@ -88,8 +88,10 @@ def _members(kind: type) -> dict[str, Any]:
 
 def is_edited(kind: type) -> bool:
     """Whether this is a patched class that has been changed, as by `type(module).forward = ...`."""
-    first, now = vars(kind).get(_FIRST_MEMBERS), _members(kind)
-    return first is not None and (first.keys() != now.keys() or any(now[name] is not first[name] for name in now))
+    if (first := vars(kind).get(_FIRST_MEMBERS)) is None:
+        return False
+    now = _members(kind)
+    return first.keys() != now.keys() or any(now[name] is not first[name] for name in now)
 
 
 def patched_class(base: type[nn.Module], method: str) -> type[nn.Module]:

@@ -64,7 +64,7 @@ def assume_method(assumptions: Assumptions, path: Path, name: str, package: str)
 
 def assume_class(assumptions: Assumptions, package: str) -> None:
     """Assumes that the root's methods are those that `package` ships, and that its settings stay."""
-    module = assumptions.root
+    module, of_every_module = assumptions.root, vars(nn.Module())
     for name, member in vars(original_class(module)).items():
         if callable(member) and not name.startswith("__"):
             assume_method(assumptions, (), name, package)
@@ -72,7 +72,7 @@ def assume_class(assumptions: Assumptions, package: str) -> None:
                 assumptions.unset[()].add(name)
                 assumptions.inherited[()].add(name)
     for name, value in vars(module).items():
-        if is_constant(value) and name not in vars(nn.Module()):
+        if is_constant(value) and name not in of_every_module:
             assumptions.options[()][name,] = value
 
 

@@ -11,6 +11,7 @@ from nonlin import _native
 
 from .._checkpoints import is_checkpointed
 from .._direct import is_plain
+from .._kernels import is_dense
 from .install import Refusal
 
 # torch runs these at the speed of memory already.
@@ -48,7 +49,7 @@ def activation_gains(name: str, inplace: bool, x: Tensor) -> bool:
     differentiated = x.requires_grad and torch.is_grad_enabled()
     if differentiated and (inplace or name in _CHEAP_BACKWARD or x.numel() < _MIN_ELEMENTS_WITH_GRAD):
         return False
-    return (x.is_contiguous() or x.is_contiguous(memory_format=torch.channels_last)) and not is_checkpointed()
+    return is_dense(x) and not is_checkpointed()
 
 
 def fewest_tokens(name: str, weights: int) -> tuple[int, int] | None:
